@@ -1,0 +1,56 @@
+"""Bayesian item response theory on PyMC.
+
+Names load on first use, so importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bayesirt.errors import ConvergenceWarning, DataError, DataWarning, ModelError
+
+if TYPE_CHECKING:
+    from bayesirt.api.builders import graded, mixture, partial_credit, rasch, rating_scale, three_pl, two_pl
+    from bayesirt.api.fit import Fit
+    from bayesirt.api.model import Model
+    from bayesirt.data.files import read_responses
+    from bayesirt.data.responses import Responses
+    from bayesirt.design.priors import Prior
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    "Fit",
+    "Model",
+    "ModelError",
+    "Prior",
+    "Responses",
+    "graded",
+    "mixture",
+    "partial_credit",
+    "rasch",
+    "rating_scale",
+    "read_responses",
+    "three_pl",
+    "two_pl",
+]
+
+_HOMES = {
+    "Fit": "api.fit",
+    "Model": "api.model",
+    "Prior": "design.priors",
+    "Responses": "data.responses",
+    "read_responses": "data.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'bayesirt' has no attribute {name!r}")
+    return getattr(import_module(f"bayesirt.{_HOMES.get(name, 'api.builders')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

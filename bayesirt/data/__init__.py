@@ -1,0 +1,1 @@
+"""Responses and their covariates, checked and coded."""

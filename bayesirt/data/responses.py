@@ -1,0 +1,351 @@
+"""`Responses`: who answered what, how, and what else is known about them."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.data import classical
+from bayesirt.data.assemble import Columns, Layout, as_frame, assemble, describe_rows, stack_long, stack_wide
+from bayesirt.data.coding import MISSING, Coding, Scale
+from bayesirt.data.labels import as_covariate, code_ids, combine
+from bayesirt.errors import DataError, listing, warn
+from bayesirt.summary import Summarised, Summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Responses(Summarised):
+    """Scored responses with their covariates. Build one with `from_long`, `from_wide` or `design`.
+
+    Attributes
+    ----------
+    person, item : numpy.ndarray
+        For each response, a position in `persons` and in `items`.
+    score : numpy.ndarray
+        For each response, its score from 0 up.
+    person_table, item_table, response_table : pandas.DataFrame
+        The covariates, each at the level where it varies.
+    n_missing : int
+        How many cells or rows of the input held no response.
+    """
+
+    person: np.ndarray
+    item: np.ndarray
+    score: np.ndarray
+    person_table: pd.DataFrame
+    item_table: pd.DataFrame
+    response_table: pd.DataFrame
+    source_rows: pd.Index
+    options: pd.Categorical | None
+    n_missing: int
+    layout: Layout
+    coding: Coding
+
+    def __post_init__(self) -> None:
+        for array in (self.person, self.item, self.score):
+            array.flags.writeable = False
+
+    @classmethod
+    def from_long(
+        cls,
+        table: Any,
+        person: Columns = "person",
+        item: Hashable = "item",
+        response: Hashable = "response",
+        *,
+        person_table: Any = None,
+        item_table: Any = None,
+        scores: Any = None,
+        key: Any = None,
+        reverse: Any = None,
+        missing: Any = None,
+        omitted: Any = None,
+        repeated: bool = False,
+    ) -> "Responses":
+        """Read a table with one row for each response. Every other column becomes a covariate.
+
+        Parameters
+        ----------
+        table : pandas.DataFrame or polars.DataFrame
+        person, item, response : str
+            Column names. `person` may list several columns that identify a person together.
+        person_table, item_table : DataFrame, optional
+            More covariates, joined by the id column or else by the index.
+        scores : list or dict, optional
+            The codes from lowest to highest, or a map from code to score, or one of those for each item.
+        key : dict, optional
+            Each item's right answer or answers. Every other answer scores 0.
+        reverse : list, optional
+            Reverse-keyed items.
+        missing, omitted : list, optional
+            Codes that mean no response, and codes that score 0.
+        repeated : bool
+            Whether a person may answer an item more than once. Each response is kept.
+
+        Returns
+        -------
+        Responses
+
+        Raises
+        ------
+        DataError
+            If a column is unknown, an id is blank, a pair repeats or a response is no score.
+        """
+        layout = Layout(list(person) if isinstance(person, tuple) else person, item, response, repeated)
+        stacked = stack_long(as_frame(table, [*layout.person_columns, item, response]), layout)
+        coding = Coding.of([], scores, key, reverse, missing, omitted)
+        return cls(**assemble(stacked, layout, coding, person_table, item_table))._announced()
+
+    @classmethod
+    def from_wide(
+        cls,
+        table: Any,
+        items: Iterable[Hashable] | None = None,
+        person: Columns | None = None,
+        *,
+        person_table: Any = None,
+        item_table: Any = None,
+        scores: Any = None,
+        key: Any = None,
+        reverse: Any = None,
+        missing: Any = None,
+        omitted: Any = None,
+        repeated: bool = False,
+    ) -> "Responses":
+        """Read a table with one row for each person and one column for each item.
+
+        Parameters
+        ----------
+        table : pandas.DataFrame, polars.DataFrame or numpy.ndarray
+        items : list, optional
+            The item columns; the others become person covariates. By default, all but `person`.
+        person : str or list of str, optional
+            The id column. By default, the index.
+        key : list or dict, optional
+            The right answers, by item or in the order of the item columns.
+        person_table, item_table, scores, reverse, missing, omitted, repeated
+            As in `from_long`.
+
+        Returns
+        -------
+        Responses
+        """
+        layout = Layout(list(person) if isinstance(person, tuple) else person, repeated=repeated)
+        named = [] if items is None else [items] if isinstance(items, str) else list(items)
+        frame = as_frame(table, [*layout.person_columns, *named])
+        columns = [name for name in frame if name not in layout.person_columns] if items is None else named
+        if items is None:
+            classical.refuse_non_items(frame[columns])
+        coding = Coding.of(columns, scores, key, reverse, missing, omitted)
+        stacked = stack_wide(frame, layout, columns)
+        return cls(**assemble(stacked, layout, coding, person_table, item_table))._announced()
+
+    @classmethod
+    def design(cls, persons: Any, items: Any, *, pairs: Any = None, categories: Any = 2) -> "Responses":
+        """Lay out a study that has no answers yet, for `Model.simulate`.
+
+        Parameters
+        ----------
+        persons, items : int, list or DataFrame
+            A number, the ids, or a table of covariates. A table's ids are its column `person` or
+            `item`, else its index.
+        pairs : DataFrame, optional
+            Who answers what, in columns `person` and `item`, with any covariates of single responses.
+            By default everyone answers everything.
+        categories : int or dict
+            The number of response categories, for all items or for each.
+
+        Returns
+        -------
+        Responses
+        """
+        tables = {}
+        for role, given in (("person", persons), ("item", items)):
+            if isinstance(given, int | np.integer):
+                given = range(1, given + 1) if role == "person" else [f"i{n + 1}" for n in range(given)]
+            table = given if isinstance(given, pd.DataFrame) else pd.DataFrame({role: list(given)})
+            tables[role] = table if role in table else table.rename_axis(role).reset_index()
+        if pairs is None:
+            pairs = tables["person"][["person"]].merge(tables["item"][["item"]], how="cross")
+        counts = pd.Series(categories, index=code_ids(as_frame(pairs, ["item"])["item"], "item")[1])
+        if not counts.between(2, 100).all():
+            raise DataError("categories= must give every item from 2 to 100 categories.")
+        data = cls.from_long(
+            as_frame(pairs).assign(response=0),
+            person_table=tables["person"],
+            item_table=tables["item"],
+            scores={name: list(range(int(count))) for name, count in counts.items()},
+        )
+        return replace(data, score=np.full(len(data), MISSING, dtype=np.int8))
+
+    def _announced(self) -> "Responses":
+        for role, ids in (("person", self.persons), ("item", self.items)):
+            if len(blank := ids[self.counts(role) == 0]):
+                warn(
+                    f"No responses for {role}s {listing(blank)}. They are kept, and their estimates come "
+                    f"from the population alone. Remove them with .drop({role}s=...)."
+                )
+        if self.options is not None:
+            classical.warn_of_better_options(self.distractors())
+        return self
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    @property
+    def persons(self) -> pd.Index:
+        """The person ids, in the order of every result."""
+        return self.person_table.index
+
+    @property
+    def items(self) -> pd.Index:
+        """The item ids, in the order of every result."""
+        return self.item_table.index
+
+    @property
+    def scales(self) -> list[Scale]:
+        """Each item's scale; its `labels` are the user's codes for scores 0, 1, ..."""
+        return [self.coding.scales[name] for name in self.items.tolist()]
+
+    @property
+    def is_answered(self) -> bool:
+        """False for a layout from `design`."""
+        return bool(self.score[0] != MISSING)
+
+    @property
+    def levels(self) -> dict[str, str]:
+        """For each column that a formula may use, whether it varies by person, item or response."""
+        tables = {"person": self.person_table, "item": self.item_table, "response": self.response_table}
+        own = {name: level for level, table in tables.items() for name in table}
+        return {"person": "person", "item": "item", **own}
+
+    def counts(self, role: str) -> np.ndarray:
+        """The number of responses of each ``"person"`` or ``"item"``."""
+        return np.bincount(getattr(self, role), minlength=len(getattr(self, f"{role}_table")))
+
+    def table(self, role: str) -> pd.DataFrame:
+        """The covariates of each ``"person"`` or ``"item"``, with the id as one more column."""
+        own = getattr(self, f"{role}_table")
+        ids = pd.Categorical.from_codes(np.arange(len(own)), own.index.rename(None))
+        return own.reset_index(drop=True).assign(**{role: ids})
+
+    def rows(self, columns: Iterable[str], rows: np.ndarray | slice = slice(None)) -> pd.DataFrame:
+        """Some columns at some responses."""
+        tables = {"person": self.table("person"), "item": self.table("item"), "response": self.response_table}
+        where = {"person": self.person[rows], "item": self.item[rows], "response": rows}
+        levels = self.levels
+        values = {name: tables[levels[name]][name].array[where[levels[name]]] for name in sorted(columns)}
+        return pd.DataFrame(values, index=range(len(self.person[rows])))
+
+    def cells(self, columns: Iterable[str]) -> tuple[pd.DataFrame, np.ndarray]:
+        """The distinct combinations of some columns, and the combination of each response."""
+        names, levels = sorted(columns), self.levels
+        keys = [self.response_table[name] for name in names if levels[name] == "response"]
+        for role in ("person", "item"):
+            if own := [name for name in names if levels[name] == role]:
+                table = self.table(role)
+                keys.insert(0, combine([table[name] for name in own], len(table))[0][getattr(self, role)])
+        codes, rows = combine(keys, len(self))
+        return self.rows(names, rows), codes
+
+    def locate(self, mask: np.ndarray) -> str:
+        """Describe the first few responses of a mask by their rows in the input."""
+        at = np.flatnonzero(mask)[:3]
+        return describe_rows(self.source_rows[at], self.persons[self.person[at]], self.items[self.item[at]])
+
+    def to_frame(self) -> pd.DataFrame:
+        """A long table: `person`, `item`, `response` (the score) and every covariate."""
+        covariates = [name for name in self.levels if name not in ("person", "item", "response")]
+        response = self.score.astype(int) if self.is_answered else np.nan
+        ids = {"person": self.persons[self.person], "item": self.items[self.item], "response": response}
+        return pd.concat([pd.DataFrame(ids), self.rows(covariates)[covariates]], axis=1)
+
+    def drop(self, *, items: Iterable[Hashable] = (), persons: Iterable[Hashable] = ()) -> "Responses":
+        """The same data without some items or persons.
+
+        Parameters
+        ----------
+        items, persons : list
+            The ids to remove.
+
+        Returns
+        -------
+        Responses
+        """
+        kept = {}
+        for role, ids, given in (("person", self.persons, persons), ("item", self.items, items)):
+            names = list(given) if pd.api.types.is_list_like(given) else [given]
+            if unknown := [name for name in names if name not in ids]:
+                raise DataError(f"There are no {role}s {listing(map(repr, unknown))} to drop.")
+            kept[role] = ~ids.isin(names)
+        if not (kept["person"][self.person] & kept["item"][self.item]).any():
+            raise DataError("That would drop every response.")
+        return self.subset(kept["person"], kept["item"])
+
+    def subset(self, persons: np.ndarray, items: np.ndarray) -> "Responses":
+        """The same data for the persons and items marked in two masks."""
+        kept = {"person": persons, "item": items}
+        rows = persons[self.person] & items[self.item]
+
+        def part(table: pd.DataFrame, mask: np.ndarray) -> pd.DataFrame:
+            return pd.DataFrame({name: as_covariate(table[name][mask]) for name in table}, table.index[mask])
+
+        return replace(
+            self,
+            person=(np.cumsum(kept["person"], dtype=np.int32) - 1)[self.person[rows]],
+            item=(np.cumsum(kept["item"], dtype=np.int32) - 1)[self.item[rows]],
+            score=self.score[rows],
+            person_table=part(self.person_table, kept["person"]),
+            item_table=part(self.item_table, kept["item"]),
+            response_table=part(self.response_table, rows).reset_index(drop=True),
+            source_rows=self.source_rows[rows],
+            options=None if self.options is None else self.options[rows],
+        )
+
+    def item_statistics(self) -> pd.DataFrame:
+        """Classical statistics, for a look before fitting.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each item: `n_responses`, `proportion` (the mean score over the highest possible)
+            and `item_rest`, its correlation with how the person did on their other items.
+        """
+        tops = np.array([len(scale.labels) - 1 for scale in self.scales])
+        return classical.item_statistics(self.person, self.item, self.score / tops[self.item], self.items)
+
+    def distractors(self) -> pd.DataFrame:
+        """How each option of each item behaves, for data read with ``key=``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each item and option: `is_key`, `n_responses`, `proportion`, and `item_rest`, the
+            correlation of choosing it with how the person did on their other items.
+        """
+        if self.options is None:
+            raise DataError("Distractors need the options chosen: read the raw answers with key=.")
+        return classical.distractors(self.person, self.item, self.score, self.options, self.items)
+
+    def _summary(self) -> Summary:
+        counts = self.counts("person")
+        spread = f"{counts.min()} to {counts.max()}" if np.ptp(counts) else str(counts[0])
+        labels = dict.fromkeys(" < ".join(map(str, scale.labels)) for scale in self.scales)
+        facts = {
+            "items": listing(self.items, 40),
+            "responses": f"{len(self):,} ({spread} a person), {self.n_missing:,} missing",
+            "scores": "; ".join(labels) if self.is_answered else "none yet: a design for simulation",
+        }
+        for level in ("person", "item", "response"):
+            if len((table := getattr(self, f"{level}_table")).columns):
+                facts[f"{level} covariates"] = listing((describe(table[name]) for name in table), 12)
+        return Summary(f"Responses of {len(self.persons):,} persons to {len(self.items):,} items", facts)
+
+
+def describe(column: pd.Series) -> str:
+    """A covariate's name and how a formula will read it."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return f"{column.name} ({len(column.cat.categories):,} levels)"
+    return f"{column.name} (numeric)"

@@ -1,0 +1,71 @@
+"""Checks of the responses against the kind of model asked for."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from bayesirt.data.classical import CLEAR
+from bayesirt.data.responses import Responses
+from bayesirt.errors import DataError, listing, warn
+
+
+def require_binary(data: Responses) -> None:
+    """Refuse responses that are not right or wrong."""
+    scales = data.scales
+    odd = np.array([len(s.labels) > 2 or not (s.declared or set(s.labels) == {0, 1}) for s in scales])
+    if not odd.any():
+        return
+    width = max(len(scale.labels) for scale in scales)
+    pairs = data.item.astype(np.int64) * width + np.maximum(data.score, 0)
+    labels = {pair: scales[pair // width].labels[pair % width] for pair in np.unique(pairs).tolist()}
+    bad = np.isin(pairs, [pair for pair, label in labels.items() if label not in (0, 1)]) & odd[data.item]
+    raise DataError(
+        f"This model needs responses of 0 or 1, but column {data.layout.response or 'items'!r} holds "
+        f"{listing(sorted(set(labels.values()), key=str), 10)}, on items {listing(data.items[odd])}; for "
+        f"example {data.locate(bad if bad.any() else odd[data.item])}. Map codes to 0 and 1 with scores=, "
+        "list codes for no response in missing=, or use graded() or partial_credit() for ordered categories."
+    )
+
+
+def warn_of_oddities(data: Responses, categories: np.ndarray, estimated: np.ndarray) -> None:
+    """Warn of what would weaken or mislead the estimates. `estimated` marks the items not anchored."""
+    width = categories.max()
+    used = np.bincount(data.item.astype(np.int64) * width + data.score, minlength=len(categories) * width)
+    used = used.reshape(-1, width) > 0
+    # With few responses agreement is no surprise, and n_responses shows the weakness.
+    constant = (used.sum(axis=1) == 1) & estimated & (data.counts("item") >= min(20, len(data.persons)))
+    if constant.any():
+        warn(
+            f"Everyone gave the same answer to items {listing(data.items[constant], 10)}. Their estimates "
+            "lean on the prior and have wide intervals. Keep them, or remove them with .drop(items=...)."
+        )
+    unused = ~used & (np.arange(width) < categories[:, None])
+    unused &= (estimated & ~constant & (categories > 2))[:, None]
+    if unused.any():
+        longest = max((scale.labels for scale in data.scales), key=len)
+        labels = [(*scale.labels, *longest[len(scale.labels) :]) for scale in data.scales]
+        places = (f"{labels[i][k]!r} on {data.items[i]}" for i, k in np.argwhere(unused))
+        warn(
+            f"Nobody chose category {listing(places)}. Each keeps its place, and its thresholds lean on the "
+            "prior. To merge categories, or to give an item its own scale, use scores=."
+        )
+
+    table = data.item_statistics()
+    backwards = table.index[table["item_rest"] < -CLEAR / np.sqrt(table["n_responses"].clip(lower=1))]
+    if len(backwards):
+        warn(
+            f"Items {listing(backwards, 10)} correlate negatively with the other items, which the model "
+            "cannot express. Check their key, list them in reverse=, or remove them with .drop(items=...)."
+        )
+
+    n_persons, size = len(data.persons), len(data.persons) + len(data.items)
+    links = sparse.coo_array((np.ones(len(data), bool), (data.person, n_persons + data.item)), (size, size))
+    island = connected_components(links, directed=False)[1][n_persons:]
+    adrift = np.setdiff1d(island[data.counts("item") > 0], island[~estimated])
+    if len(adrift) > estimated.all():
+        examples = [data.items[np.argmax(island == one)] for one in adrift[:5]]
+        warn(
+            "The data fall into sets with no person or item in common (for example those of items "
+            f"{listing(examples)}), so only the prior links their scales: it takes their persons to be "
+            "alike. Add common items or anchors before comparing across sets."
+        )

@@ -1,0 +1,1 @@
+"""PyMC models: the textbook graph, and the tuned one that is sampled by default."""

@@ -1,0 +1,1 @@
+"""Sampling, and the checks that decide whether it was enough."""

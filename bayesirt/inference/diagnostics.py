@@ -1,0 +1,142 @@
+"""Convergence checks, computed by ArviZ and put into words."""
+
+from dataclasses import dataclass
+
+import arviz_stats as azs
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesirt import naming
+from bayesirt.design.design import OWN, Design
+from bayesirt.errors import listing
+from bayesirt.predictors import Values
+from bayesirt.summary import Summarised, Summary
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+MIN_BFMI = 0.3
+MAX_SATURATED = 0.01  # the share of draws that may reach the largest tree depth
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis(Summarised):
+    """Whether a fit can be reported.
+
+    Attributes
+    ----------
+    problems : list of str
+        Each names the parameters, the likely cause and what to do.
+    notes : list of str
+        What the fit did by itself, and what cost time without harming the result.
+    table : pandas.DataFrame
+        `r_hat`, `ess_bulk` and `ess_tail` of every parameter but the persons'.
+    divergences, saturated : int
+        The numbers of draws that diverged, and that reached the largest tree depth.
+    bfmi : float
+        The lowest E-BFMI of any chain.
+    """
+
+    problems: list[str]
+    notes: list[str]
+    table: pd.DataFrame
+    divergences: int
+    saturated: int
+    bfmi: float
+
+    @property
+    def ok(self) -> bool:
+        """True if there are no problems."""
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def verdict(self) -> str:
+        """The result in one line."""
+        worst = self.table.agg({"r_hat": "max", "ess_bulk": "min", "ess_tail": "min"})
+        return (
+            f"{'Passed' if self.ok else 'FAILED'}: R-hat at most {worst['r_hat']:.3f}, bulk ESS at least "
+            f"{worst['ess_bulk']:,.0f}, tail ESS at least {worst['ess_tail']:,.0f}, {self.divergences} divergences"
+        )
+
+    def _summary(self) -> Summary:
+        facts = {"verdict": self.verdict, "E-BFMI": f"at least {self.bfmi:.2f}"}
+        lists = {"problems": self.problems, "notes": self.notes}
+        return Summary("Diagnostics", facts | {name: "\n".join(lines) for name, lines in lists.items() if lines})
+
+
+def convergence(draws: np.ndarray) -> pd.DataFrame:
+    """R-hat and ESS for each column of ``[chain, draw, column]``; blank where it is constant."""
+    table = pd.DataFrame(np.nan, range(draws.shape[2]), ["r_hat", "ess_bulk", "ess_tail"])
+    varies = np.ptp(draws, axis=(0, 1)) > 0
+    if varies.any() and draws.shape[1] >= 4:
+        array = xr.DataArray(np.moveaxis(draws[..., varies], 2, 0).copy(), dims=("column", "chain", "draw"))
+        with np.errstate(all="ignore"):
+            found = azs.rhat(array), azs.ess(array, method="bulk"), azs.ess(array, method="tail")
+        table.loc[varies] = np.column_stack(found)
+    return table
+
+
+def _parameter_table(design: Design, values: Values, lead: tuple[int, ...]) -> pd.DataFrame:
+    personal = {effects.name for effects in design.effects if effects.personal} | {"ability"}
+    if "discrimination" not in design.spec.formulas:
+        personal |= {"difficulty", "threshold"}  # minus the easiness
+    coords, tables = naming.coordinates(design), []
+    kept = {name: value for name, value in values.items() if name != OWN}
+    for name, (dims, draws) in naming.named(design, kept, lead).items():
+        if name not in personal:
+            cells = pd.MultiIndex.from_product([coords[dim] for dim in dims]) if dims else [()]
+            labels = [f"{name}[{', '.join(map(str, cell))}]" if cell else name for cell in cells]
+            flat = draws.reshape(*lead, -1)
+            tables.append(convergence(flat).set_axis(labels)[np.ptp(flat, axis=(0, 1)) > 0])
+    return pd.concat(tables).rename_axis("parameter")
+
+
+def _weakest_sd(design: Design, table: pd.DataFrame) -> str:
+    sds = table[table.index.str.startswith(tuple(effects.sd_name for effects in design.effects))]
+    return str((sds if len(sds) else table)["ess_bulk"].fillna(0).idxmin())
+
+
+def diagnose(design: Design, values: Values, statistics: xr.Dataset) -> Diagnosis:
+    """Check draws ``[chain, draw, class, element]`` with their sampler statistics."""
+    table = _parameter_table(design, values, statistics["energy"].shape)
+    divergences, saturated = int(statistics["diverging"].sum()), int(statistics["reached_max_treedepth"].sum())
+    bfmi = float(np.min(azs.bfmi(statistics["energy"].to_numpy())))
+    problems, notes = [], []
+
+    def worst(numbers: pd.Series, digits: int) -> str:
+        return listing(f"{name} ({number:.{digits}f})" for name, number in numbers.items())
+
+    r_hat = table["r_hat"].sort_values(ascending=False)
+    if r_hat.isna().any():
+        problems.append(
+            f"R-hat cannot be computed for {listing(r_hat.index[r_hat.isna()])}: it needs at least two chains "
+            "that move. Fit with chains=4 and more draws."
+        )
+    if (r_hat > MAX_R_HAT).any():
+        cause = "The chains are probably just too short: leave draws unset, or raise it."
+        if r_hat.iloc[0] > 1.05:
+            cause = "The chains disagree, so the data may hardly identify these: simplify the model or tighten their priors."
+        problems.append(f"R-hat is above {MAX_R_HAT} for {worst(r_hat[r_hat > MAX_R_HAT], 3)}. {cause}")
+    ess = table[["ess_bulk", "ess_tail"]].min(axis=1).sort_values()
+    if (ess < MIN_ESS).any():
+        problems.append(
+            f"Bulk or tail ESS is below {MIN_ESS} for {worst(ess[ess < MIN_ESS], 0)}. There are too few "
+            "independent draws for steady intervals: leave draws unset, or raise it."
+        )
+    if divergences:
+        problems.append(
+            f"{divergences:,} draws diverged, so part of the posterior may be missed. The usual cause is a weakly "
+            f"informed parameter; {_weakest_sd(design, table)} is the first to look at. Raise target_accept, "
+            "or give it a tighter prior."
+        )
+    if bfmi < MIN_BFMI:
+        notes.append(
+            f"E-BFMI is {bfmi:.2f}, below {MIN_BFMI}: the sampler is slow to reach the tails, most likely of "
+            f"{_weakest_sd(design, table)}. Compare a longer run, or give it a tighter prior."
+        )
+    if saturated > MAX_SATURATED * statistics["energy"].size:
+        notes.append(f"{saturated:,} draws reached the largest tree depth. That costs time, not accuracy.")
+    return Diagnosis(problems, notes, table, divergences, saturated, bfmi)

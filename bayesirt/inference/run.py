@@ -1,0 +1,176 @@
+"""A whole fit: sample, check, and sample again where the checks fall short."""
+
+import logging
+import math
+import os
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from bayesirt import naming
+from bayesirt.design.design import Design
+from bayesirt.errors import ModelError
+from bayesirt.graph.textbook import textbook_graph
+from bayesirt.graph.tuned import VECTOR, Tuning, adequate_grid, structure, tuned_graph
+from bayesirt.inference.diagnostics import MAX_R_HAT, MIN_ESS, Diagnosis, diagnose
+from bayesirt.inference.relabel import relabel
+from bayesirt.inference.samplers import SAMPLERS, Settings, Target, Trace, sample
+from bayesirt.kernels.likelihood import obstacle_to_integration
+
+logger = logging.getLogger("bayesirt")
+
+DRAWS = 1000
+MAX_DRAWS = 8000
+MAX_RUNS = 5
+TARGET_ACCEPTS = (0.8, 0.95, 0.99)
+_CHECKED_DRAWS = 20
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a fit was made. The settings are those of its last run."""
+
+    path: str
+    reason: str
+    seed: int
+    sampler: str
+    tune: int
+    target_accept: float
+    seconds: float  # of warm-up and sampling, over all runs
+    finished: bool
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Values ``[chain, draw, class, element]`` on the user's scale, with the classes in order."""
+
+    values: dict[str, np.ndarray]
+    statistics: xr.Dataset
+    record: Record
+    diagnosis: Diagnosis
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `Model.fit`."""
+
+    draws: int | None
+    tune: int | None
+    chains: int
+    cores: int | None
+    target_accept: float | None
+    sampler: str
+    integrate: bool
+    progressbar: bool
+    seed: int | None
+
+    def __post_init__(self) -> None:
+        for name, lowest in (("draws", 1), ("tune", 1), ("chains", 1), ("cores", 1), ("seed", 0)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and int(value) >= lowest):
+                raise ModelError(f"{name} must be a whole number of at least {lowest}, not {value!r}.")
+        accept: Any = self.target_accept
+        if accept is not None and not (isinstance(accept, Real) and 0 < float(accept) < 1):
+            raise ModelError(f"target_accept must lie between 0 and 1, not {accept!r}.")
+        if self.sampler not in SAMPLERS:
+            raise ModelError(f"sampler must be one of {', '.join(SAMPLERS)}, not {self.sampler!r}.")
+
+    def first_settings(self) -> Settings:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return Settings(
+            draws=int(self.draws or DRAWS),
+            tune=int(self.tune or (300 if self.integrate and self.sampler == "nutpie" else 1000)),
+            chains=int(self.chains),
+            cores=int(self.cores or min(self.chains, cores)),
+            target_accept=self.target_accept or TARGET_ACCEPTS[0],
+            sampler=self.sampler,
+            progressbar=self.progressbar,
+        )
+
+
+def _scale_names(design: Design) -> list[str]:
+    return [name for name in naming.variable_dims(design) if name not in design.variables]
+
+
+def _target(design: Design, tuning: Tuning | None) -> Target:
+    if tuning is None:
+        return Target(textbook_graph(design), list(naming.variable_dims(design)))
+    keep = [VECTOR] * bool(tuning.likelihood.layout.size) + _scale_names(design)
+    return Target(tuned_graph(tuning, results=False), keep, structure(tuning), tuning.starts)
+
+
+def _values(design: Design, tuning: Tuning | None, trace: Trace) -> dict[str, np.ndarray]:
+    values = naming.unnamed(design, trace.draws, trace.statistics["energy"].shape)
+    if tuning is not None and VECTOR in trace.draws:
+        values |= tuning.likelihood.layout.values(trace.draws[VECTOR])
+    return relabel(design, values, trace.statistics["lp"].to_numpy()) if design.classes > 1 else values
+
+
+def _regridded(tuning: Tuning | None, trace: Trace) -> Tuning | None:
+    """The tuning on a better grid, if draws from across the posterior show that one is needed."""
+    if tuning is None or not tuning.likelihood.layout.integrated:
+        return None
+    layout, n_draws = tuning.likelihood.layout, trace.statistics["energy"].size
+    parts = [trace.draws[VECTOR].reshape(n_draws, -1)] if layout.size else []
+    checked = np.linspace(0, n_draws - 1, _CHECKED_DRAWS).astype(int)
+    if layout.n_log_sds:
+        parts.append(np.log(trace.draws["ability_person_sd"]).reshape(n_draws, -1))
+        checked = np.concatenate([checked, parts[-1].argmin(axis=0), parts[-1].argmax(axis=0)])
+    grid = adequate_grid(tuning.likelihood, np.hstack([part[checked] for part in parts]))
+    return None if grid == tuning.likelihood.grid else tuning.on(grid)
+
+
+def _escalated(settings: Settings, request: Request, diagnosis: Diagnosis) -> tuple[Settings, str] | None:
+    """The settings of another run and the reason for it, or None if none is needed or allowed."""
+    if request.draws is not None or diagnosis.ok:
+        return None
+    higher = next((accept for accept in TARGET_ACCEPTS if accept > settings.target_accept), None)
+    if diagnosis.divergences and higher and request.target_accept is None:
+        tune = request.tune or max(settings.tune, 600)
+        reason = f"{diagnosis.divergences} draws diverged, so target_accept was raised to {higher}."
+        return replace(settings, target_accept=higher, tune=tune), reason
+    r_hat, ess = diagnosis.table["r_hat"].max(), diagnosis.table[["ess_bulk", "ess_tail"]].min(axis=None)
+    if not (r_hat > MAX_R_HAT or ess < MIN_ESS) or settings.draws >= MAX_DRAWS:
+        return None
+    # R-hat's excess over 1 falls in proportion to the draws; aim past the mark, as both are noisy.
+    factor = 1.5 * np.nanmax([MIN_ESS / ess, (r_hat - 1) / (MAX_R_HAT - 1)])
+    draws = min(settings.draws * math.ceil(min(factor, MAX_DRAWS)), MAX_DRAWS)
+    reason = f"R-hat was {r_hat:.3f} and ESS {ess:.0f}, so the chains were run for {draws:,} draws."
+    return replace(settings, draws=draws, tune=request.tune or max(settings.tune, 600)), reason
+
+
+def run(design: Design, request: Request) -> Sampled:
+    """Fit a design."""
+    seed = int(np.random.SeedSequence().generate_state(1)[0] if request.seed is None else request.seed)
+    seeds = np.random.SeedSequence(seed).generate_state(2 * MAX_RUNS).tolist()
+    settings, notes, seconds = request.first_settings(), list[str](), 0.0
+    # The chains have a core each, and the small matrices here gain nothing from more threads.
+    with threadpool_limits(1, "blas"):
+        tuning = Tuning.of(design) if request.integrate else None
+        while True:
+            trace = sample(_target(design, tuning), settings, seeds[len(notes)])
+            seconds += trace.seconds
+            if trace.finished and len(notes) + 1 < len(seeds) and (better := _regridded(tuning, trace)):
+                tuning, reason = better, "The quadrature grid fell short, so the model was refitted on a better one."
+            else:
+                values = _values(design, tuning, trace)
+                diagnosis = diagnose(design, values, trace.statistics)
+                again = _escalated(settings, request, diagnosis)
+                if again is None or not trace.finished or len(notes) + 1 >= MAX_RUNS:
+                    break
+                settings, reason = again
+            notes.append(reason)
+            if request.progressbar:
+                logger.warning(reason)
+
+    obstacle = obstacle_to_integration(design)
+    path, reason = ("explicit", obstacle) if obstacle else ("integrated", "each person is integrated out")
+    if tuning is None:
+        path, reason = "textbook", "integrate=False"
+    record = Record(path, reason, seed, settings.sampler, settings.tune, settings.target_accept, seconds, trace.finished, tuple(notes))
+    return Sampled(values, trace.statistics, record, diagnosis)

@@ -1,0 +1,1 @@
+"""Compiled likelihoods with their gradients, and the arrays that they run on."""

@@ -1,0 +1,258 @@
+"""The likelihood with ability and class integrated out.
+
+A row of the table holds the log-probability of one score on one item cell at every node. A unit is a set
+of persons who share a likelihood and a covariate cell. Without guessing, binary items need only the
+row of a wrong answer: the right answers then enter through the person's raw or weighted score.
+"""
+
+import numpy as np
+
+from bayesirt import families
+from bayesirt.kernels import slots, tables
+from bayesirt.kernels.grid import MIN_LOG_SD, lay_nodes
+from bayesirt.kernels.packing import part
+from bayesirt.kernels.sums import add_up, hand_down
+from bayesirt.numerics import exp, fast, jit
+
+u64 = np.uint64  # an unsigned index needs no check for wrapping round, which would stop vectorisation
+
+
+@fast
+def tabulate(
+    items: np.ndarray, nodes: np.ndarray, edges: np.ndarray, ints: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The table, with its shared partial sums, and each row's derivatives from `families.curve`."""
+    family, categories = part(ints, ints, slots.SHAPE)[slots.FAMILY], part(ints, ints, slots.CATEGORIES)
+    starts, scores = part(ints, ints, slots.ROW_STARTS), part(ints, ints, slots.ROW_SCORES)
+    pairs = part(ints, ints, slots.PATTERNS)
+    n_extras = items.shape[1] - slots.EXTRAS
+    n_own = n_extras + (family != families.BINARY)
+    table = np.empty((len(scores) + len(pairs) // 2, len(nodes)))
+    slopes = np.empty((len(scores), 1 + n_own, len(nodes)))
+    extras, own, work = np.empty(n_extras), np.empty(n_own), np.empty((2 + n_own, len(nodes)))
+    for k in range(len(items)):
+        base = u64(edges[k])
+        logit = np.empty(edges[k + 1] - edges[k])
+        for cell in range(len(categories)):
+            for j in range(n_extras):
+                extras[j] = items[k, slots.EXTRAS + j, cell]
+            used = families.prepare(family, extras, categories[cell], own)
+            slope = np.exp(items[k, slots.LOG_SLOPE, cell])
+            intercept = slope * items[k, slots.SHIFT, cell] + items[k, slots.EASINESS, cell]
+            for q in range(u64(len(logit))):
+                logit[q] = slope * nodes[base + q] + intercept
+            for row in range(u64(starts[cell]), u64(starts[cell + 1])):
+                families.curve(family, logit, own[:used], scores[row], work)
+                for q in range(u64(len(logit))):
+                    table[row, base + q] = work[0, q]
+                for j in range(1 + used):
+                    for q in range(u64(len(logit))):
+                        slopes[row, j, base + q] = work[1 + j, q]
+    for j in range(len(pairs) // 2):
+        both, left, right = table[len(scores) + j], table[pairs[2 * j]], table[pairs[2 * j + 1]]
+        for q in range(len(nodes)):
+            both[q] = left[q] + right[q]
+    return table, slopes
+
+
+@fast
+def _pull_table(
+    items: np.ndarray,
+    nodes: np.ndarray,
+    edges: np.ndarray,
+    slopes: np.ndarray,
+    expected: np.ndarray,
+    ints: np.ndarray,
+    by_items: np.ndarray,
+) -> None:
+    """From the expected number of persons in each row at each node to the gradient by the item table."""
+    family, categories = part(ints, ints, slots.SHAPE)[slots.FAMILY], part(ints, ints, slots.CATEGORIES)
+    starts, pairs = part(ints, ints, slots.ROW_STARTS), part(ints, ints, slots.PATTERNS)
+    for j in range(len(pairs) // 2 - 1, -1, -1):
+        both = expected[len(slopes) + j]
+        for side in range(2):
+            half = expected[pairs[2 * j + side]]
+            for q in range(len(nodes)):
+                half[q] += both[q]
+    n_extras = items.shape[1] - slots.EXTRAS
+    extras, by_extras, by_own = np.empty(n_extras), np.empty(n_extras), np.empty(slopes.shape[1] - 1)
+    for k in range(len(items)):
+        for cell in range(len(categories)):
+            used = n_extras if family == families.BINARY else categories[cell] - 1
+            by_own[:], by_extras[:] = 0.0, 0.0
+            by_logit = moment = 0.0
+            for row in range(u64(starts[cell]), u64(starts[cell + 1])):
+                for q in range(u64(edges[k]), u64(edges[k + 1])):
+                    weight = expected[row, q] * slopes[row, 0, q]
+                    by_logit += weight
+                    moment += weight * nodes[q]
+                for j in range(used):
+                    total = 0.0
+                    for q in range(u64(edges[k]), u64(edges[k + 1])):
+                        total += expected[row, q] * slopes[row, 1 + j, q]
+                    by_own[j] += total
+            slope = np.exp(items[k, slots.LOG_SLOPE, cell])
+            by_items[k, slots.LOG_SLOPE, cell] += slope * (moment + by_logit * items[k, slots.SHIFT, cell])
+            by_items[k, slots.SHIFT, cell] += slope * by_logit
+            by_items[k, slots.EASINESS, cell] += by_logit
+            for j in range(n_extras):
+                extras[j] = items[k, slots.EXTRAS + j, cell]
+            families.pull_back(family, extras, by_own[:used], by_extras)
+            for j in range(n_extras):
+                by_items[k, slots.EXTRAS + j, cell] += by_extras[j]
+
+
+@jit
+def cell_priors(persons: np.ndarray, nodes: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """For each class and cell: 1 / SD, the class's probability, and the log weight of a node at the mean."""
+    n_classes, _, n_cells = persons.shape
+    out = np.empty((n_classes, 3, n_cells))
+    for cell in range(n_cells):
+        top, log_total = -np.inf, 0.0
+        for k in range(n_classes):
+            top = max(top, persons[k, slots.MEMBERSHIP, cell])
+        if n_classes > 1:
+            for k in range(n_classes):
+                log_total += exp(persons[k, slots.MEMBERSHIP, cell] - top)
+            log_total = np.log(log_total)
+        for k in range(n_classes):
+            log_sd = max(persons[k, slots.LOG_SD, cell], MIN_LOG_SD)
+            log_share = persons[k, slots.MEMBERSHIP, cell] - top - log_total
+            out[k, 0, cell], out[k, 1, cell], out[k, 2, cell] = exp(-log_sd), exp(log_share), log_share - log_sd
+    for k in range(n_classes):
+        log_step = np.log((nodes[edges[k] + 1] - nodes[edges[k]]) / np.sqrt(2 * np.pi))
+        for cell in range(n_cells):
+            out[k, 2, cell] += log_step
+    return out
+
+
+@fast(forceinline=True)
+def weigh(
+    table: np.ndarray,
+    parts: np.ndarray,
+    start: int,
+    stop: int,
+    nodes: np.ndarray,
+    first: int,
+    width: int,
+    mean: float,
+    precision: float,
+    total: float,
+    weights: np.ndarray,
+    k: int,
+) -> tuple[float, float, float, float]:
+    """One unit's posterior over its window, into ``weights[k]``, scaled so that its peak is 1.
+
+    Returns the log of that scale, and the weights' sums times 1, z and z squared, for
+    ``z = (node - mean) * precision``.
+    """
+    base, row = u64(first), u64(k)
+    for q in range(u64(width)):
+        z = (nodes[base + q] - mean) * precision
+        weights[row, q] = total * nodes[base + q] - 0.5 * z * z
+    for at in range(u64(start), u64(stop)):
+        own = u64(parts[at])
+        for q in range(u64(width)):
+            weights[row, q] += table[own, base + q]
+    top = -1e300
+    for q in range(u64(width)):
+        top = max(top, weights[row, q])
+    mass = first_moment = second_moment = 0.0
+    for q in range(u64(width)):
+        z = (nodes[base + q] - mean) * precision
+        weight = exp(weights[row, q] - top)
+        weights[row, q] = weight
+        mass += weight
+        first_moment += weight * z
+        second_moment += weight * z * z
+    return top, mass, first_moment, second_moment
+
+
+@fast
+def _sum_units(
+    persons: np.ndarray,
+    grid: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    table: np.ndarray,
+    totals: np.ndarray,
+    ints: np.ndarray,
+    floats: np.ndarray,
+    by_persons: np.ndarray,
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The log-likelihood, and its gradients by the table and by the units' scores."""
+    nodes, edges, first, widths = grid
+    starts, parts = part(ints, ints, slots.PATTERNS + 1), part(ints, ints, slots.PATTERNS + 2)
+    patterns, cells = part(ints, ints, slots.UNIT_PATTERN), part(ints, ints, slots.UNIT_CELL)
+    counts = part(floats, ints, slots.UNIT_COUNT)
+    priors = cell_priors(persons, nodes, edges)
+    n_classes = len(persons)
+    expected, by_totals = np.zeros(table.shape), np.zeros(len(counts))
+    weights, found = np.empty((n_classes, widths.max())), np.empty((n_classes, 4))
+    value = 0.0
+    for unit in range(u64(len(counts))):
+        cell, pattern = u64(cells[unit]), u64(patterns[unit])
+        start, stop = starts[pattern], starts[pattern + u64(1)]
+        best = -1e300
+        for k in range(n_classes):
+            mean, precision = persons[k, slots.MEAN, cell], priors[k, 0, cell]
+            top, found[k, 1], found[k, 2], found[k, 3] = weigh(
+                table, parts, start, stop, nodes, first[k, cell], widths[k], mean, precision, totals[unit], weights, k
+            )
+            found[k, 0] = top + priors[k, 2, cell]
+            best = max(best, found[k, 0])
+        mass = 0.0
+        for k in range(n_classes):
+            found[k, 0] = exp(found[k, 0] - best) if n_classes > 1 else 1.0
+            mass += found[k, 0] * found[k, 1]
+        value += counts[unit] * (best + np.log(mass))
+        for k in range(n_classes):
+            scale, precision = counts[unit] * found[k, 0] / mass, priors[k, 0, cell]
+            members = scale * found[k, 1]
+            by_persons[k, slots.MEAN, cell] += scale * found[k, 2] * precision
+            by_persons[k, slots.LOG_SD, cell] += scale * found[k, 3] - members
+            by_persons[k, slots.MEMBERSHIP, cell] += members - counts[unit] * priors[k, 1, cell]
+            by_totals[unit] += members * persons[k, slots.MEAN, cell] + scale * found[k, 2] / precision
+            base = u64(first[k, cell])
+            for at in range(u64(start), u64(stop)):
+                row = u64(parts[at])
+                for q in range(u64(widths[k])):
+                    expected[row, base + q] += scale * weights[u64(k), q]
+    for k in range(n_classes):
+        for at in range(persons.shape[2]):
+            if persons[k, slots.LOG_SD, at] < MIN_LOG_SD:
+                by_persons[k, slots.LOG_SD, at] = 0.0
+    return value, expected, by_totals
+
+
+@jit
+def log_likelihood(x: np.ndarray, ints: np.ndarray, floats: np.ndarray) -> np.ndarray:
+    """The marginal log-likelihood, followed by its gradient."""
+    flat, sane = tables.fill(x, ints, floats)
+    by_flat = np.zeros(len(flat))
+    if not sane:
+        return tables.result(-np.inf, by_flat, len(x), ints, floats)
+    (items, persons), (by_items, by_persons) = tables.split(flat, ints), tables.split(by_flat, ints)
+    grid = lay_nodes(items, persons, ints, floats)
+    nodes, edges = grid[0], grid[1]
+    if not len(nodes):
+        return tables.result(-np.inf, by_flat, len(x), ints, floats)
+
+    shortcut = part(ints, ints, slots.SHAPE)[slots.SHORTCUT]
+    slope = np.exp(items[0, slots.LOG_SLOPE])
+    totals = part(floats, ints, slots.UNIT_TOTAL)
+    if shortcut == slots.WEIGHTED_SCORE:
+        totals = add_up(ints, slots.CORRECT, slope)
+    table, slopes = tabulate(items, nodes, edges, ints)
+    value, expected, by_totals = _sum_units(persons, grid, table, totals, ints, floats, by_persons)
+    _pull_table(items, nodes, edges, slopes, expected, ints, by_items)
+
+    if shortcut == slots.WEIGHTED_SCORE:
+        for cell, moment in enumerate(hand_down(ints, slots.CORRECT, by_totals, len(slope))):
+            by_items[0, slots.LOG_SLOPE, cell] += slope[cell] * moment
+    if shortcut != slots.NO_SHORTCUT:
+        for cell, correct in enumerate(part(floats, ints, slots.CELL_CORRECT)):
+            shift = slope[cell] * items[0, slots.SHIFT, cell]
+            value += correct * (shift + items[0, slots.EASINESS, cell])
+            by_items[0, slots.LOG_SLOPE, cell] += correct * shift
+            by_items[0, slots.SHIFT, cell] += correct * slope[cell]
+            by_items[0, slots.EASINESS, cell] += correct
+    return tables.result(value, by_flat, len(x), ints, floats)
