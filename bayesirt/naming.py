@@ -74,7 +74,7 @@ def intercept_shift(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
     return -discrimination * xp.product(values["ability_coef"], term.means[[0]]) * easiness.constant
 
 
-def named(design: Design, values: Values, lead: tuple[int, ...], xp: Backend = NUMPY) -> Named:
+def named(design: Design, values: Values, lead: tuple[int, ...], xp: Backend = NUMPY, persons: bool = True) -> Named:
     """The variables in `values`, and what follows from them. `lead` is the shape of their leading axes."""
     sizes = {dim: len(labels) for dim, labels in coordinates(design).items()}
     found: Named = {}
@@ -94,7 +94,7 @@ def named(design: Design, values: Values, lead: tuple[int, ...], xp: Backend = N
     if design.classes > 1:
         shares = class_shares(design, values, xp)
         add("class_share", (CLASS,), xp.broadcast_to(shares, (*lead, design.classes)))
-    if OWN in values or design.own is None:
+    if persons and (OWN in values or design.own is None):
         dims = ("person",) if design.traits is None else ("person", "trait")
         add_derived("ability", dims, abilities(design, values, xp), (int(np.prod([sizes[dim] for dim in dims])),))
     return found

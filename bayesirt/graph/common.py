@@ -47,11 +47,14 @@ def sd_variable_name(effects: Effects, column: int) -> str:
     return effects.sd_name if effects.width == 1 else f"{effects.sd_name}_{column + 1}"
 
 
-def add_scales(design: Design, effects: Effects, number: Callable[[float], Any] = float) -> tuple[Any, Any]:
+def add_scales(
+    design: Design, effects: Effects, lkj: Callable[[str, int, float], Any], number: Callable[[float], Any] = float
+) -> tuple[Any, Any]:
     """Add an effect's SDs and correlations to the model in context.
 
     Returns the SDs, ``[term]`` or ``[class, term]``, and the correlations' Cholesky factor or None.
-    `number` says how a prior's parameter enters the graph.
+    `lkj` makes that factor from a name, a size and eta, and `number` says how a prior's parameter
+    enters the graph.
     """
     dims, sds = naming.variable_dims(design), []
     for column, prior in enumerate(effects.sds):
@@ -66,7 +69,7 @@ def add_scales(design: Design, effects: Effects, number: Callable[[float], Any] 
         pm.Deterministic(effects.sd_name, sd, dims=dims[effects.sd_name])
     if effects.correlation is None:
         return sd, None
-    factor = pm.LKJCorr(f"{effects.cor_name}_cholesky", n=effects.width, eta=effects.correlation.parameters["eta"])
+    factor = lkj(effects.cor_name, effects.width, effects.correlation.parameters["eta"])
     below = np.tril_indices(effects.width, -1)
     pm.Deterministic(effects.cor_name, (factor[below[0]] * factor[below[1]]).sum(axis=1), dims=dims[effects.cor_name])
     return sd, factor

@@ -95,13 +95,27 @@ def _constants(name: str, packed: Packed) -> tuple[Any, Any]:
     return pm.Data(f"{name}_ints", packed.ints), pm.Data(f"{name}_floats", packed.floats)
 
 
+def _lkj(name: str, n: int, eta: float) -> Any:
+    """An LKJ Cholesky factor from its partial correlations, which are independent and Beta.
+
+    This compiles several times faster than `pm.LKJCorr`.
+    """
+    rows, columns = np.tril_indices(n, -1)
+    shape = eta + (n - 2 - columns) / 2
+    partial = 2 * pm.Beta(f"{name}_partial", shape, shape, dims=name.removesuffix("cor") + "pair") - 1
+    # Entry (i, j) is shrunk by each partial correlation to its left.
+    is_left = (rows == np.arange(n)[:, None, None]) & (columns < np.arange(n)[None, :, None])
+    shrinkage = pt.exp((is_left * pt.log1p(-(partial**2))).sum(axis=-1) / 2)
+    return pt.as_tensor(np.eye(n))[rows, columns].set(partial) * shrinkage
+
+
 def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
     """A fresh model. Without `results` it leaves out the named parameters, which a fit computes itself."""
     layout, design = tuning.likelihood.layout, tuning.likelihood.layout.design
     with pm.Model(coords=naming.coordinates(design) | {"coordinate": range(layout.size)}, check_bounds=False) as model:
         numbers, factors, log_sds = _Numbers(), [], []
         for effects in design.effects:
-            sd, factor = add_scales(design, effects, numbers.scalar)
+            sd, factor = add_scales(design, effects, _lkj, numbers.scalar)
             if effects.name not in layout.places:
                 log_sds = [pt.log(sd).ravel()] if layout.n_log_sds else []
             else:

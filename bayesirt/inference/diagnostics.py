@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from bayesirt import naming
-from bayesirt.design.design import OWN, Design
+from bayesirt.design.design import Design
 from bayesirt.errors import listing
+from bayesirt.inference.classes import class_problems
 from bayesirt.predictors import Values
 from bayesirt.summary import Summarised, Summary
 
@@ -84,8 +85,7 @@ def _parameter_table(design: Design, values: Values, lead: tuple[int, ...]) -> p
     if "discrimination" not in design.spec.formulas:
         personal |= {"difficulty", "threshold"}  # minus the easiness
     coords, tables = naming.coordinates(design), []
-    kept = {name: value for name, value in values.items() if name != OWN}
-    for name, (dims, draws) in naming.named(design, kept, lead).items():
+    for name, (dims, draws) in naming.named(design, values, lead, persons=False).items():
         if name not in personal:
             cells = pd.MultiIndex.from_product([coords[dim] for dim in dims]) if dims else [()]
             labels = [f"{name}[{', '.join(map(str, cell))}]" if cell else name for cell in cells]
@@ -104,7 +104,7 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset) -> Diagnosi
     table = _parameter_table(design, values, statistics["energy"].shape)
     divergences, saturated = int(statistics["diverging"].sum()), int(statistics["reached_max_treedepth"].sum())
     bfmi = float(np.min(azs.bfmi(statistics["energy"].to_numpy())))
-    problems, notes = [], []
+    problems, notes = class_problems(design, values), []
 
     def worst(numbers: pd.Series, digits: int) -> str:
         return listing(f"{name} ({number:.{digits}f})" for name, number in numbers.items())
@@ -119,6 +119,11 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset) -> Diagnosi
         cause = "The chains are probably just too short: leave draws unset, or raise it."
         if r_hat.iloc[0] > 1.05:
             cause = "The chains disagree, so the data may hardly identify these: simplify the model or tighten their priors."
+        if r_hat.iloc[0] > 1.05 and design.classes > 1:
+            cause = (
+                "The chains disagree even with their classes matched, so they are in different local modes: "
+                "fit fewer classes, share parameters, or add a collateral variable."
+            )
         problems.append(f"R-hat is above {MAX_R_HAT} for {worst(r_hat[r_hat > MAX_R_HAT], 3)}. {cause}")
     ess = table[["ess_bulk", "ess_tail"]].min(axis=1).sort_values()
     if (ess < MIN_ESS).any():

@@ -12,10 +12,11 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from bayesirt import naming
-from bayesirt.design.design import Design
+from bayesirt.design.design import OWN, Design
 from bayesirt.errors import ModelError
 from bayesirt.graph.textbook import textbook_graph
 from bayesirt.graph.tuned import VECTOR, Tuning, adequate_grid, structure, tuned_graph
+from bayesirt.inference.classes import class_problems
 from bayesirt.inference.diagnostics import MAX_R_HAT, MIN_ESS, Diagnosis, diagnose
 from bayesirt.inference.relabel import relabel
 from bayesirt.inference.samplers import SAMPLERS, Settings, Target, Trace, sample
@@ -108,6 +109,9 @@ def _values(design: Design, tuning: Tuning | None, trace: Trace) -> dict[str, np
     values = naming.unnamed(design, trace.draws, trace.statistics["energy"].shape)
     if tuning is not None and VECTOR in trace.draws:
         values |= tuning.likelihood.layout.values(trace.draws[VECTOR])
+    if design.classes > 1:
+        # The textbook graph's persons follow their prior in the classes they are not in, so draw them anew.
+        values.pop(OWN, None)
     return relabel(design, values, trace.statistics["lp"].to_numpy()) if design.classes > 1 else values
 
 
@@ -161,7 +165,8 @@ def run(design: Design, request: Request) -> Sampled:
                 values = _values(design, tuning, trace)
                 diagnosis = diagnose(design, values, trace.statistics)
                 again = _escalated(settings, request, diagnosis)
-                if again is None or not trace.finished or len(notes) + 1 >= MAX_RUNS:
+                # More draws cannot fill an empty class.
+                if again is None or not trace.finished or len(notes) + 1 >= MAX_RUNS or class_problems(design, values):
                     break
                 settings, reason = again
             notes.append(reason)
@@ -173,4 +178,11 @@ def run(design: Design, request: Request) -> Sampled:
     if tuning is None:
         path, reason = "textbook", "integrate=False"
     record = Record(path, reason, seed, settings.sampler, settings.tune, settings.target_accept, seconds, trace.finished, tuple(notes))
-    return Sampled(values, trace.statistics, record, diagnosis)
+    return Sampled(values, trace.statistics, record, with_record(diagnosis, record))
+
+
+def with_record(diagnosis: Diagnosis, record: Record) -> Diagnosis:
+    """The diagnosis of a fit's draws, with what happened while they were made."""
+    unfinished = ["The fit is unfinished: it was interrupted, and holds only the draws so far. Fit it again."]
+    problems = unfinished * (not record.finished) + diagnosis.problems
+    return replace(diagnosis, problems=problems, notes=[*record.notes, *diagnosis.notes])

@@ -29,6 +29,10 @@ class Grid:
     fineness: float = 1.0
     reach: float = 6.0
 
+    def parts(self) -> dict[int, np.ndarray]:
+        """As the kernels read it."""
+        return {slots.GRID: np.array([self.fineness, self.reach], dtype=float)}
+
     def finer(self) -> "Grid":
         return Grid(self.fineness * 2, self.reach)
 

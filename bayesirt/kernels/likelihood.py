@@ -59,7 +59,7 @@ class Likelihood:
 
     @cached_property
     def packed(self) -> Packed:
-        return Packed.of(self.parts | {slots.GRID: np.array([self.grid.fineness, self.grid.reach], float)})
+        return Packed.of(self.parts | self.grid.parts())
 
     def on(self, grid: Grid) -> "Likelihood":
         return replace(self, grid=grid)

@@ -1,0 +1,1 @@
+"""What users call. It only checks arguments and delegates."""

@@ -1,0 +1,1 @@
+"""What is computed from the draws. Nothing here knows which graph was sampled, or compiles one."""

@@ -1,0 +1,1 @@
+"""Benchmarks and long validation. Run each from the repository root as `python -m benchmarks.NAME`."""

@@ -1,0 +1,89 @@
+"""Mixtures find the best mode, assign classes nearly as well as is possible, and own up to false classes."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+
+import bayesirt as irt
+from bayesirt import datasets
+from benchmarks.common import Checks, real_data, reference
+
+check = Checks()
+ITEMS = [f"i{n}" for n in range(1, 11)]
+# The share assigned rightly with the true parameters, by simulation of 200,000 persons.
+BEST_POSSIBLE = {70: 0.754, 80: 0.821, 90: 0.904, 100: 1.0}
+
+
+def accuracy(assigned: pd.Series, truth: np.ndarray) -> float:
+    """The share right, under the best matching of labels."""
+    counts = pd.crosstab(assigned.to_numpy(), truth).to_numpy()
+    return counts[linear_sum_assignment(counts, maximize=True)].sum() / counts.sum()
+
+
+def best_mode() -> None:
+    data, known = real_data("verbagg.csv"), reference("verbagg_mixture_rasch")["classes"]
+    theirs = [pd.DataFrame({item: own["d"] for item, own in known[name]["items"].items()}).T for name in known]
+    for seed in range(1, 6):
+        fit = irt.mixture(irt.rasch(data)).fit(seed=seed, progressbar=False)
+        ours = fit.items()["easiness"].unstack()
+        distance = max(((ours[k + 1] - table["estimate"]) / table["se"]).abs().max() for k, table in enumerate(theirs))
+        share = fit.class_shares()["share"][1]
+        check(
+            fit.diagnose().ok and distance < 1 and abs(share - known["class1"]["proportion"]["estimate"]) < 0.03,
+            f"verbal aggression, seed {seed}: share {share:.3f}, all 48 easinesses within {distance:.2f} SE of mirt's best",
+        )
+
+
+def assignment() -> None:
+    for percent, best in BEST_POSSIBLE.items():
+        rows = []
+        for seed in range(5):
+            table = datasets.mixed_birnbaum(seed=seed)
+            base = irt.two_pl(irt.Responses.from_wide(table, ITEMS, "person"))
+            fit = irt.mixture(base, membership=f"z{percent}").fit(seed=seed, progressbar=False)
+            both, alone = (accuracy(fit.classes(collateral=c)["assigned"], table["true_class"].to_numpy()) for c in (True, False))
+            rows.append((fit.diagnose().ok, both, alone, fit.posterior.record.seconds))
+        passed, both, alone, seconds = np.mean(rows, axis=0)
+        check(
+            passed == 1 and both > best - 0.05 and (percent < 90 or alone >= 0.65),
+            f"{percent}/{100 - percent}: {passed:.0%} of 5 pass, {both:.1%} right (best {best:.1%}), "
+            f"{alone:.1%} from the responses alone, {seconds:.1f} s",
+        )
+
+
+def three_classes() -> None:
+    easiness = np.random.default_rng(0).choice([-1.5, 1.5], (3, 20))
+    truth = {"easiness": easiness, "ability_person_sd": 0.8, "class_share": [0.45, 0.33, 0.22]}
+    data, values = irt.mixture(irt.rasch(irt.Responses.design(900, 20)), 3).simulate(1, truth)
+    fit = irt.mixture(irt.rasch(data), 3).fit(seed=1, progressbar=False)
+    right = np.mean(fit.classes()["assigned"].to_numpy() == values["person_class"].to_numpy())
+    error = np.sqrt(np.mean((fit.items()["easiness"].unstack().to_numpy().T - easiness) ** 2))
+    check(fit.diagnose().ok and right > 0.95 and error < 0.25, f"three classes: {right:.1%} right, easiness RMSE {error:.2f}")
+
+
+def false_classes() -> None:
+    truth = {"easiness_coef": 0, "easiness_item_sd": 1}
+    cases = {
+        "one Rasch class, 1,000 x 20": (irt.rasch, 1000, 20, truth | {"ability_person_sd": 1}),
+        "one Rasch class, 300 x 10": (irt.rasch, 300, 10, truth | {"ability_person_sd": 1}),
+        "one 2PL class, 2,000 x 10": (irt.two_pl, 2000, 10, truth | {"discrimination_coef": 0, "discrimination_item_sd": 0.3}),
+    }
+
+    def says_so(model: irt.Model, seed: int) -> bool:
+        with warnings.catch_warnings(action="ignore", category=irt.ConvergenceWarning):
+            problems = " ".join(model.fit(seed=seed, progressbar=False).diagnose().problems)
+        return "empty" in problems or "not separated" in problems
+
+    for name, (builder, persons, items, values) in cases.items():
+        source = builder(irt.Responses.design(persons, items))
+        found = sum(says_so(irt.mixture(builder(source.simulate(seed, values).data)), seed) for seed in range(5))
+        check(found == 5, f"{name}, fitted with two: {found} of 5 say empty or not separated")
+    tables = (irt.Responses.from_wide(datasets.mixed_birnbaum(400, seed=seed), ITEMS, "person") for seed in range(5))
+    found = sum(says_so(irt.mixture(irt.two_pl(data), membership="z50"), seed) for seed, data in enumerate(tables))
+    check(found >= 4, f"400 persons and a useless collateral variable: {found} of 5 say empty or not separated")
+
+
+if __name__ == "__main__":
+    check.run({part.__name__: part for part in (best_mode, assignment, three_classes, false_classes)})

@@ -1,0 +1,111 @@
+"""Default fits of real data, and agreement with lme4 and mirt."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+import bayesirt as irt
+from benchmarks.common import Checks, real_data, reference, reference_path
+
+check = Checks()
+DESIGN = "btype + situ + mode"
+PUPILS = "female + hisei + migra + (1|school/person)"
+LME4 = {
+    "verbagg_crossed": {},
+    "verbagg_rasch": {"easiness": "0 + item"},
+    "verbagg_lltm": {"easiness": DESIGN},
+    "verbagg_relltm": {"easiness": f"{DESIGN} + (1|item)"},
+    "verbagg_relltm_person_covariates": {"ability": "anger + gender + (1|person)", "easiness": f"{DESIGN} + (1|item)"},
+    "verbagg_rwlltm": {"ability": "(1 + mode|person)", "easiness": DESIGN},
+    "verbagg_dif": {"ability": "gender + (1|person)", "easiness": "1 + (1 + gender|item)"},
+    "pisa2009_read_model1": {},
+    "pisa2009_read_model2": {"ability": "(1|school/person)", "easiness": "1 + (1|testlet/item)"},
+    "pisa2009_read_model3": {"ability": PUPILS, "easiness": "1 + (1|testlet/item)"},
+    "pisa2009_read_model4": {"ability": PUPILS, "easiness": "aspect + (1|testlet/item)"},
+    "timss2011_math_model1": {},
+    "timss2011_math_model2": {"ability": "(1|school/person)", "easiness": "1 + (1|target/item)"},
+}
+MIRT = {
+    "lsat7_2pl": irt.two_pl,
+    "sat12_2pl": irt.two_pl,
+    "sat12_3pl": irt.three_pl,
+    "science_graded": irt.graded,
+    "science_gpcm": irt.partial_credit,
+}
+FLAT = irt.Prior("Normal", sigma=1000)
+
+
+def default_fit(name: str, model: irt.Model) -> irt.Fit:
+    fit = model.fit(seed=1, progressbar=False)
+    seconds = fit.posterior.record.seconds
+    check(fit.diagnose().ok, f"{name}: {fit.diagnose().verdict}; {fit.path}, {seconds:.1f} s {' '.join(fit.diagnose().notes)}")
+    return fit
+
+
+def r_name(term: str) -> str:
+    return "1" if term == "Intercept" else re.sub(r"\[(?:T\.)?(.*?)\]", r"\1", term)
+
+
+def compare_with_lme4(name: str, fit: irt.Fit, label: str) -> None:
+    known = reference(name)
+    ours = fit.coefficients().set_index("term").rename(r_name).rename({"1": "(Intercept)"})
+    theirs = pd.DataFrame(known["fixed"]).T.loc[ours.index]
+    distance, ratio = ((ours["mean"] - theirs["estimate"]) / theirs["se"]).abs(), ours["sd"] / theirs["se"]
+    outside = []
+    for row in fit.variances(0.95).query("quantity in ('sd', 'correlation')").itertuples():
+        terms = ", ".join(map(r_name, row.term.split(", ")))
+        key = f"{'sd' if row.quantity == 'sd' else 'cor'}({terms} | {row.group})"
+        if not row.lower <= known["variance_components"][key]["estimate"] <= row.upper:
+            outside.append(key)
+    check(
+        distance.max() < 0.5 and ratio.between(0.9, 1.5).all() and not outside,
+        f"{name}, {label}: coefficients within {distance.max():.2f} SE, SDs {ratio.min():.2f} to {ratio.max():.2f} "
+        f"({ratio.idxmax()}) times the SE, variances outside our 95% intervals: {outside or 'none'}",
+    )
+
+
+def lme4() -> None:
+    wide = {"coef": irt.Prior("Normal", sigma=20)}
+    for name, formulas in LME4.items():
+        data = real_data(reference(name)["data_file"])
+        default_fit(name, irt.rasch(data, **formulas))
+        fit = irt.rasch(data, **formulas, priors=wide).fit(seed=1, progressbar=False)
+        compare_with_lme4(name, fit, "wide coefficients")
+        fit = irt.rasch(data, **formulas, priors=wide | {"sd": irt.Prior("HalfNormal", sigma=5)}).fit(seed=1, progressbar=False)
+        compare_with_lme4(name, fit, "wide SDs too")
+
+
+def mode_against_mirt(name: str, data: irt.Responses) -> float:
+    """The largest difference between our mode and mirt's, in its standard errors."""
+    options = {"easiness": "0 + item", "discrimination": "0 + item"}
+    priors = {"coef": FLAT} | {f"gap_{k}": FLAT for k in (1, 2) if name.startswith("science")}
+    if name.endswith("3pl"):
+        options["guessing"], priors["guessing_coef"] = "0 + item", irt.Prior("Normal", mu=-1.4, sigma=0.5)
+    graph = MIRT[name](data, **options, priors=priors).to_pymc()
+    mode = pm.find_MAP(model=graph, progressbar=False, options={"ftol": 1e-15, "gtol": 1e-7, "maxiter": 5000})
+    steps = mode["easiness"].reshape(len(data.items), -1)
+    steps = steps.cumsum(axis=1) if name.endswith("gpcm") else steps
+    ours = {"a": mode["discrimination"], "d": steps[:, 0], "g": mode.get("guessing")}
+    ours |= {f"d{k + 1}": column for k, column in enumerate(steps.T)}
+    return max(
+        abs(ours[parameter][at] - entry["estimate"]) / entry["se"]
+        for at, item in enumerate(data.items)
+        for parameter, entry in reference(name)["items"][item].items()
+        if parameter in ours
+    )
+
+
+def mirt() -> None:
+    for name, builder in MIRT.items():
+        data = real_data(reference(name)["data_file"])
+        fit = default_fit(name, builder(data, discrimination="1 + (1|item)"))
+        scores = pd.read_csv(reference_path(f"reference/{name}_scores.csv"), index_col="person")
+        correlation = np.corrcoef(fit.persons()["ability"], scores.loc[data.persons, "eap"])[0, 1]
+        distance = mode_against_mirt(name, data)
+        check(distance < 0.01 and correlation > 0.99, f"{name}: modes within {distance:.4f} SE, scores correlate {correlation:.4f}")
+
+
+if __name__ == "__main__":
+    check.run({"lme4": lme4, "mirt": mirt})
