@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from bayesirt.errors import ConvergenceWarning, DataError, DataWarning, ModelError
 
 if TYPE_CHECKING:
+    from bayesirt import datasets, plot
     from bayesirt.api.builders import graded, mixture, partial_credit, rasch, rating_scale, three_pl, two_pl
-    from bayesirt.api.fit import Fit
+    from bayesirt.api.fit import Fit, compare, load
     from bayesirt.api.model import Model
     from bayesirt.data.files import read_responses
     from bayesirt.data.responses import Responses
@@ -27,9 +28,13 @@ __all__ = [
     "ModelError",
     "Prior",
     "Responses",
+    "compare",
+    "datasets",
     "graded",
+    "load",
     "mixture",
     "partial_credit",
+    "plot",
     "rasch",
     "rating_scale",
     "read_responses",
@@ -42,6 +47,8 @@ _HOMES = {
     "Model": "api.model",
     "Prior": "design.priors",
     "Responses": "data.responses",
+    "compare": "api.fit",
+    "load": "api.fit",
     "read_responses": "data.files",
 }
 
@@ -49,6 +56,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'bayesirt' has no attribute {name!r}")
+    if name in ("datasets", "plot"):
+        return import_module(f"bayesirt.{name}")
     return getattr(import_module(f"bayesirt.{_HOMES.get(name, 'api.builders')}"), name)
 
 

@@ -13,7 +13,6 @@ from scipy import sparse
 
 from bayesirt.data.responses import Responses
 from bayesirt.design.design import Design
-from bayesirt.design.encoding import positions
 from bayesirt.design.terms import Linear, Predictor
 from bayesirt.families import FAMILIES
 from bayesirt.families.backend import NUMPY, Backend
@@ -58,15 +57,6 @@ class Rows:
         names = ("ability", "own", "spread", "discrimination", "easiness", *design.extras)
         parts = {name: Gathered.over(design.predictors[name], design.data) for name in names}
         return cls(design, parts, design.item_categories[design.data.item])
-
-    @classmethod
-    def of_frame(cls, design: Design, frame: pd.DataFrame) -> "Rows":
-        """At the rows of a frame that holds every column that the model uses."""
-        names = ("ability", "own", "spread", "discrimination", "easiness", *design.extras)
-        parts = {name: Gathered(design.predictors[name].at(frame), np.arange(len(frame))) for name in names}
-        counts = np.append(design.categories.to_numpy(), design.categories.max())
-        which = positions(design.categories.index, frame["item"]) if "item" in frame else np.full(len(frame), -1)
-        return cls(design, parts, counts[which])
 
     def value(self, name: str, values: Values, xp: Backend = NUMPY, exponentiate: bool = False) -> Any:
         part = self.parts[name]

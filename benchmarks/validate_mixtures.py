@@ -4,10 +4,11 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+from scipy.optimize import linear_sum_assignment, minimize
 
 import bayesirt as irt
 from bayesirt import datasets
+from bayesirt.kernels.likelihood import Likelihood
 from benchmarks.common import Checks, real_data, reference
 
 check = Checks()
@@ -23,17 +24,15 @@ def accuracy(assigned: pd.Series, truth: np.ndarray) -> float:
 
 
 def best_mode() -> None:
-    data, known = real_data("verbagg.csv"), reference("verbagg_mixture_rasch")["classes"]
-    theirs = [pd.DataFrame({item: own["d"] for item, own in known[name]["items"].items()}).T for name in known]
+    """Climbing the likelihood from the posterior mean ends at mirt's best maximum, not at a lower one."""
+    data, best = real_data("verbagg.csv"), reference("verbagg_mixture_rasch")["log_likelihood"]
+    likelihood = Likelihood.of(irt.mixture(irt.rasch(data, easiness="0 + item")).design)
     for seed in range(1, 6):
         fit = irt.mixture(irt.rasch(data)).fit(seed=seed, progressbar=False)
-        ours = fit.items()["easiness"].unstack()
-        distance = max(((ours[k + 1] - table["estimate"]) / table["se"]).abs().max() for k, table in enumerate(theirs))
-        share = fit.class_shares()["share"][1]
-        check(
-            fit.diagnose().ok and distance < 1 and abs(share - known["class1"]["proportion"]["estimate"]) < 0.03,
-            f"verbal aggression, seed {seed}: share {share:.3f}, all 48 easinesses within {distance:.2f} SE of mirt's best",
-        )
+        mean = fit.idata.posterior.mean(("chain", "draw"))
+        start = np.concatenate([np.ravel(mean["easiness"]), np.ravel(mean["membership_coef"]), np.log(mean["ability_person_sd"])])
+        top = -minimize(lambda x: tuple(-part for part in likelihood(x)), start, jac=True).fun
+        check(fit.diagnose().ok and abs(top - best) < 0.01, f"verbal aggression, seed {seed}: {top:.3f}, mirt's best {best:.3f}")
 
 
 def assignment() -> None:
@@ -59,7 +58,7 @@ def three_classes() -> None:
     data, values = irt.mixture(irt.rasch(irt.Responses.design(900, 20)), 3).simulate(1, truth)
     fit = irt.mixture(irt.rasch(data), 3).fit(seed=1, progressbar=False)
     right = np.mean(fit.classes()["assigned"].to_numpy() == values["person_class"].to_numpy())
-    error = np.sqrt(np.mean((fit.items()["easiness"].unstack().to_numpy().T - easiness) ** 2))
+    error = np.sqrt(np.mean((fit.items()["easiness"].to_numpy().reshape(20, 3).T - easiness) ** 2))
     check(fit.diagnose().ok and right > 0.95 and error < 0.25, f"three classes: {right:.1%} right, easiness RMSE {error:.2f}")
 
 

@@ -1,221 +1,246 @@
 """`Fit`: a posterior and everything that can be asked of it."""
 
-from collections.abc import Hashable, Iterable
-from functools import cached_property
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from bayesirt.data.responses import Responses
-from bayesirt.inference.diagnostics import Diagnosis
-from bayesirt.posterior import mixture, persons, tables
+from bayesirt.api.checks import Checks
+from bayesirt.errors import ModelError
+from bayesirt.posterior import groups, joint, loo, predict, ranking, scoring
 from bayesirt.posterior.draws import level
-from bayesirt.posterior.posterior import Posterior
-from bayesirt.present import describe
-from bayesirt.summary import Summarised, Summary
+from bayesirt.storage import netcdf
+from bayesirt.storage.atomic import replacing
 
 
-class Fit(Summarised):
-    """A fitted model. Make one with `Model.fit`.
+class Fit(Checks):
+    """A fitted model. Make one with `Model.fit` or `load`.
 
     Tables hold unrounded numbers under the user's labels. `lower` and `upper` bound an equal-tailed
     interval that is `ci_prob` wide: by default ArviZ's ``rcParams["stats.ci_prob"]``. Each table
     keeps that width in ``attrs["ci_prob"]``.
     """
 
-    def __init__(self, posterior: Posterior, diagnosis: Diagnosis) -> None:
-        self.posterior = posterior
-        self._diagnosis = diagnosis
-        self._person_tables: dict[tuple[bool, float], pd.DataFrame] = {}
-
-    @property
-    def data(self) -> Responses:
-        """The responses that were fitted."""
-        return self.posterior.design.data
-
-    @property
-    def path(self) -> str:
-        """How persons were handled: ``"integrated"``, ``"explicit"`` or ``"textbook"``."""
-        return self.posterior.record.path
-
-    @property
-    def seed(self) -> int:
-        """The seed that reproduces the draws."""
-        return self.posterior.record.seed
-
-    @cached_property
-    def idata(self) -> xr.DataTree:
-        """The draws for ArviZ, in the groups `posterior`, `sample_stats` and `observed_data`."""
-        return self.posterior.tree()
-
-    def diagnose(self) -> Diagnosis:
-        """Whether the fit can be reported.
-
-        Returns
-        -------
-        Diagnosis
-            `ok` means that every parameter but the persons' has R-hat of at most 1.01 and bulk and tail
-            ESS of at least 400, that no draw diverged, and that no class is empty or not separated.
-            Otherwise `problems` says why not.
-        """
-        return self._diagnosis
-
-    def coefficients(self, ci_prob: float | None = None) -> pd.DataFrame:
-        """The fixed terms of every formula, in their covariates' own units.
+    def to_arviz(self, log_likelihood: bool | str = False, log_prior: bool = False, predictive: bool = False) -> xr.DataTree:
+        """`idata` with the further groups that some of ArviZ's functions need.
 
         Parameters
         ----------
+        log_likelihood : bool or {"person", "response"}
+            True is ``"person"``: each person's, with ability and class integrated out.
+        log_prior : bool
+            That of the coefficients, SDs and correlations, for prior sensitivity.
+        predictive : bool
+            Replicated responses of the same persons.
+
+        Returns
+        -------
+        xarray.DataTree
+        """
+        tree = self.idata.copy()
+        if log_likelihood:
+            design = self.posterior.design
+            default = "response" if design.fixed_persons or design.own is None else "person"
+            tree["log_likelihood"] = groups.log_likelihood(self.posterior, default if log_likelihood is True else log_likelihood)
+        if log_prior:
+            tree["log_prior"] = groups.log_prior(self.posterior)
+        if predictive:
+            tree["posterior_predictive"] = groups.predictive(self.posterior)
+        return tree
+
+    def score(self, new_responses: Any, *, collateral: bool = True, ci_prob: float | None = None) -> pd.DataFrame:
+        """Score persons without fitting again, carrying the uncertainty of the items.
+
+        Parameters
+        ----------
+        new_responses : Responses, DataFrame or path
+            Answers to any of the fitted items. A table or file is read as the fitted data was, with the
+            same key and codes. A known school is used; an unseen one is drawn from the population.
+        collateral : bool
+            False uses the responses alone, and needs no covariates.
         ci_prob : float, optional
 
         Returns
         -------
         pandas.DataFrame
-            `parameter`, `term`, `mean`, `sd`, `lower`, `upper`, `p_positive`, `r_hat`, `ess_bulk`, `ess_tail`.
+            The columns of `persons`, and in a mixture those of `classes`.
         """
-        return tables.coefficients(self.posterior, level(ci_prob))
+        return scoring.score(self.posterior, new_responses, collateral, level(ci_prob))
 
-    def variances(self, ci_prob: float | None = None) -> pd.DataFrame:
-        """The random effects' SDs, variances, correlations and shares of their formula's variance.
+    def plausible_values(self, n: int = 10, *, seed: int | None = None) -> pd.DataFrame:
+        """Draws of each person's ability, for secondary analysis.
+
+        They reflect a variable's relation to ability only if the model has that variable.
 
         Parameters
         ----------
+        n : int
+        seed : int, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            `pv_1`, `pv_2`, ..., and in a mixture the class that goes with each. The columns' name and
+            ``attrs["conditioned_on"]`` give the variables that they condition on.
+        """
+        return joint.plausible_values(self.posterior, n, seed)
+
+    def predict(
+        self, rows: Any = None, *, effects: str = "average", at_sd: Mapping[str, float] | None = None, ci_prob: float | None = None
+    ) -> pd.DataFrame:
+        """The posterior of the response probability for any rows.
+
+        Parameters
+        ----------
+        rows : DataFrame or Responses, optional
+            By default the fitted responses. Covariates of known persons and items may be left out.
+        effects : {"average", "zero"}
+            What to do where a grouping column is absent or holds an unseen level: average over its
+            population, or set its effect to zero.
+        at_sd : dict, optional
+            Puts a group's effect on ability or easiness at so many SDs, such as ``{"person": -1}``.
         ci_prob : float, optional
 
         Returns
         -------
         pandas.DataFrame
-            `parameter`, `group`, `term`, `quantity`, and the statistics of `coefficients`.
+            `mean`, `sd`, `lower` and `upper` for each row; for ordinal items, for each row and category.
         """
-        return tables.variances(self.posterior, level(ci_prob))
+        return predict.predict(self.posterior, self.data if rows is None else rows, effects, at_sd or {}, level(ci_prob))
 
-    def effects(self, group: str, ci_prob: float | None = None) -> pd.DataFrame:
-        """The random effects of one grouping factor.
+    def contrast(
+        self, group: str, first: Hashable, second: Hashable, parameter: str | None = None, *, ci_prob: float | None = None
+    ) -> pd.DataFrame:
+        """The difference between two persons, items or schools.
+
+        Parameters
+        ----------
+        group, parameter : str
+            As in `ranks`.
+        first, second
+            Their ids.
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for first minus second; `p_positive` is the probability that the first is higher.
+        """
+        return ranking.contrast(self.posterior, group, first, second, parameter, level(ci_prob))
+
+    def ranks(self, group: str, parameter: str | None = None, *, ci_prob: float | None = None) -> pd.DataFrame:
+        """The ranks of persons, items or schools, where 1 is the highest.
 
         Parameters
         ----------
         group : str
-            Such as ``"school"``.
+            ``"person"``, ``"item"`` or a grouping factor.
+        parameter : str, optional
+            By default ability, easiness or the group's first effect.
         ci_prob : float, optional
 
         Returns
         -------
         pandas.DataFrame
-            Indexed by level: `parameter`, `term`, `mean`, `sd`, `lower`, `upper`, `p_positive`.
+            The mean `rank`, `rank_lower`, `rank_upper` and `p_first`.
         """
-        return tables.effects(self.posterior, group, level(ci_prob))
+        return ranking.ranks(self.posterior, group, parameter, level(ci_prob))
 
-    def items(
-        self, items: Iterable[Hashable] | None = None, *, by: str | None = None, ci_prob: float | None = None
-    ) -> pd.DataFrame:
-        """The item parameters. Terms that vary within an item are taken at their mean.
+    def loo(self, unit: str = "person") -> Any:
+        """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
 
         Parameters
         ----------
-        items : list, optional
-            Which items, in which order.
-        by : str, optional
-            A column, to get a row for each item and group.
+        unit : {"person", "response"}
+            Leave out a whole person, with ability and class integrated out, or one response.
+
+        Returns
+        -------
+        arviz_stats.ELPDData
+        """
+        return loo.loo(self.posterior, unit)
+
+    def report(self, path: str | Path, *, persons: bool = False, ci_prob: float | None = None) -> Path:
+        """Write one self-contained HTML file: verdict, data, model, tables, checks and figures.
+
+        Parameters
+        ----------
+        path : str or pathlib.Path
+        persons : bool
+            Whether to list individual persons.
         ci_prob : float, optional
 
         Returns
         -------
-        pandas.DataFrame
-            Each parameter's mean (the median for `difficulty` and thresholds) with `_sd`, `_lower` and
-            `_upper`, and `n_responses`. Step k of an ordinal item leads up to `category_k`.
+        pathlib.Path
         """
-        return tables.items(self.posterior, items, by, level(ci_prob))
+        from bayesirt.present.report import report  # only a report needs matplotlib
 
-    def _persons(self, collateral: bool, ci_prob: float | None = None) -> pd.DataFrame:
-        key = collateral, level(ci_prob)
-        if key not in self._person_tables:
-            self._person_tables[key] = persons.persons(self.posterior, *key)
-        return self._person_tables[key].copy()
+        page = report(self, persons, level(ci_prob))
+        with replacing(path) as draft:
+            draft.write_text(page, encoding="utf-8")
+        return Path(path)
 
-    def persons(self, *, collateral: bool = True, ci_prob: float | None = None) -> pd.DataFrame:
-        """The persons' abilities, with their covariate and school effects.
+    def save(self, path: str | Path) -> Path:
+        """Write one netCDF file that `load` and plain ArviZ open. It holds the responses and every covariate.
 
         Parameters
         ----------
-        collateral : bool
-            False uses the responses alone, so that equal answers get equal results.
-        ci_prob : float, optional
+        path : str or pathlib.Path
+            An existing file is replaced only once the new one is whole.
 
         Returns
         -------
-        pandas.DataFrame
-            `ability` with `_sd`, `_lower` and `_upper`, and `n_responses`. With several traits there is
-            a set for each, ``ability_<trait>``; in a mixture, for each class, `ability_1`, `ability_2`, ...
+        pathlib.Path
         """
-        return self._persons(collateral, ci_prob).loc[:, :"n_responses"]  # type: ignore[misc]
+        netcdf.save(self.posterior, self.diagnose(), self.idata, path)
+        return Path(path)
 
-    def classes(self, *, collateral: bool = True) -> pd.DataFrame:
-        """Each person's posterior probability of each latent class.
 
-        Parameters
-        ----------
-        collateral : bool
-            False uses the responses alone.
+def load(path: str | Path) -> Fit:
+    """Open a saved fit, without sampling.
 
-        Returns
-        -------
-        pandas.DataFrame
-            `class_1`, `class_2`, ... and `assigned`, the number of the likeliest class.
-        """
-        if self.posterior.design.classes == 1:
-            return pd.DataFrame({"class_1": 1.0, "assigned": 1}, self.data.persons)
-        return self._persons(collateral).loc[:, "class_1":]  # type: ignore[misc]
+    Parameters
+    ----------
+    path : str or pathlib.Path
 
-    def class_shares(self, ci_prob: float | None = None) -> pd.DataFrame:
-        """The share of persons in each latent class.
+    Returns
+    -------
+    Fit
 
-        Parameters
-        ----------
-        ci_prob : float, optional
+    Raises
+    ------
+    DataError
+        If the file is damaged, is not a saved fit, or comes from a newer release.
+    """
+    return Fit(*netcdf.load(path))
 
-        Returns
-        -------
-        pandas.DataFrame
-            `share` with `_sd`, `_lower` and `_upper`.
-        """
-        return persons.class_shares(self.posterior, level(ci_prob))
 
-    def class_differences(self, ci_prob: float | None = None) -> pd.DataFrame:
-        """How each item differs between each pair of classes.
+def compare(fits: Mapping[str, Fit], unit: str = "person") -> pd.DataFrame:
+    """Compare fits of the same responses by leave-one-out cross-validation.
 
-        Parameters
-        ----------
-        ci_prob : float, optional
+    Parameters
+    ----------
+    fits : dict of str to Fit
+    unit : {"person", "response"}
+        As in `Fit.loo`.
 
-        Returns
-        -------
-        pandas.DataFrame
-            Easiness is net of the classes' common `shift` in ability, which has a row of its own.
-            Discrimination is on the log scale and guessing on the logit scale.
-        """
-        return mixture.class_differences(self.posterior, level(ci_prob))
+    Returns
+    -------
+    pandas.DataFrame
+        ArviZ's comparison, best first, with each fit's `max_pareto_k`, whether it `converged`, and a
+        `note` where models differ only in what leaving out a person hardly tests.
 
-    def entropy(self, *, collateral: bool = True) -> float:
-        """How sharply persons fall into classes, from 0 (not at all) to 1 (with certainty).
-
-        Parameters
-        ----------
-        collateral : bool
-            False uses the responses alone.
-
-        Returns
-        -------
-        float
-        """
-        return mixture.entropy(self.classes(collateral=collateral).drop(columns="assigned").to_numpy())
-
-    def _summary(self) -> Summary:
-        width = f"{level(None):.0%} intervals"
-        variances = self.variances().drop(columns="p_positive")
-        found = {
-            f"Coefficients ({width})": self.coefficients(),
-            f"Random effects ({width})": variances[variances["quantity"] != "variance"],
-        }
-        if self.posterior.design.classes > 1:
-            found[f"Classes ({width})"] = self.class_shares()
-        facts = describe.fit_facts(self.posterior, self._diagnosis)
-        return Summary(describe.title(self.posterior.design), facts, found)
+    Raises
+    ------
+    DataError
+        If the fits are of different responses.
+    """
+    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
+        raise ModelError("compare() takes two fits or more, by name: {'rasch': fit1, '2pl': fit2}.")
+    posteriors = {name: fit.posterior for name, fit in fits.items()}
+    loo.require_same_data(posteriors)
+    results = {name: fit.loo(unit) for name, fit in fits.items()}
+    return loo.compare(posteriors, results, {name: fit.diagnose().ok for name, fit in fits.items()}, unit)

@@ -54,7 +54,7 @@ class Model(Summarised):
         -------
         pymc.Model
         """
-        return tuned_graph(Tuning.of(self._answered())) if integrate else textbook_graph(self.design)
+        return tuned_graph(Tuning.of(self._answered()).for_users()) if integrate else textbook_graph(self.design)
 
     def simulate(self, seed: int | None = None, parameters: Mapping[str, Any] | None = None) -> Simulation:
         """Simulate responses in the layout of the model's data.

@@ -221,6 +221,13 @@ class Responses(Summarised):
         own = {name: level for level, table in tables.items() for name in table}
         return {"person": "person", "item": "item", **own}
 
+    @property
+    def id_names(self) -> dict[str, str]:
+        """The user's own names for the id columns, mapped to `person` and `item`."""
+        ids = self.layout.person_columns
+        names = {str(self.layout.item): "item"} | ({str(ids[0]): "person"} if len(ids) == 1 else {})
+        return {name: role for name, role in names.items() if name not in ("person", "item")}
+
     def counts(self, role: str) -> np.ndarray:
         """The number of responses of each ``"person"`` or ``"item"``."""
         return np.bincount(getattr(self, role), minlength=len(getattr(self, f"{role}_table")))
@@ -286,23 +293,22 @@ class Responses(Summarised):
 
     def subset(self, persons: np.ndarray, items: np.ndarray) -> "Responses":
         """The same data for the persons and items marked in two masks."""
-        kept = {"person": persons, "item": items}
         rows = persons[self.person] & items[self.item]
-
-        def part(table: pd.DataFrame, mask: np.ndarray) -> pd.DataFrame:
-            return pd.DataFrame({name: as_covariate(table[name][mask]) for name in table}, table.index[mask])
-
+        own = self.responses(rows)
         return replace(
-            self,
-            person=(np.cumsum(kept["person"], dtype=np.int32) - 1)[self.person[rows]],
-            item=(np.cumsum(kept["item"], dtype=np.int32) - 1)[self.item[rows]],
-            score=self.score[rows],
-            person_table=part(self.person_table, kept["person"]),
-            item_table=part(self.item_table, kept["item"]),
-            response_table=part(self.response_table, rows).reset_index(drop=True),
-            source_rows=self.source_rows[rows],
-            options=None if self.options is None else self.options[rows],
+            own,
+            person=(np.cumsum(persons, dtype=np.int32) - 1)[own.person],
+            item=(np.cumsum(items, dtype=np.int32) - 1)[own.item],
+            person_table=_tidied(self.person_table[persons]),
+            item_table=_tidied(self.item_table[items]),
+            response_table=_tidied(own.response_table),
         )
+
+    def responses(self, rows: np.ndarray | slice) -> "Responses":
+        """The same persons and items with only some responses."""
+        arrays = {name: getattr(self, name)[rows] for name in ("person", "item", "score", "source_rows")}
+        options = None if self.options is None else self.options[rows]
+        return replace(self, **arrays, options=options, response_table=self.response_table.iloc[rows].reset_index(drop=True))
 
     def item_statistics(self) -> pd.DataFrame:
         """Classical statistics, for a look before fitting.
@@ -342,6 +348,10 @@ class Responses(Summarised):
             if len((table := getattr(self, f"{level}_table")).columns):
                 facts[f"{level} covariates"] = listing((describe(table[name]) for name in table), 12)
         return Summary(f"Responses of {len(self.persons):,} persons to {len(self.items):,} items", facts)
+
+
+def _tidied(table: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({name: as_covariate(table[name]) for name in table}, table.index)
 
 
 def describe(column: pd.Series) -> str:

@@ -11,12 +11,12 @@ from bayesirt.data.responses import Responses
 from bayesirt.design import identification, priors
 from bayesirt.design.anchors import known_values
 from bayesirt.design.design import OWN, Design
-from bayesirt.design.encoding import Encoding, require_columns
+from bayesirt.design.encoding import require_columns
 from bayesirt.design.formula_terms import Context, centred, column_term, fixed_term, random_term
 from bayesirt.design.identification import Placed
 from bayesirt.design.spec import Spec
 from bayesirt.design.syntax import Formula, RandomPart, columns_of, label, parse
-from bayesirt.design.terms import Grouping, Predictor, Term
+from bayesirt.design.terms import Grouping, Predictor, Term, lookup_term
 from bayesirt.design.variables import ClassRole, Coefficients, Effects, Variable
 from bayesirt.errors import DataError, ModelError, listing, warn
 
@@ -77,10 +77,7 @@ def _categories(spec: Spec, data: Responses) -> pd.Series:
 
 
 def _formulas(spec: Spec, data: Responses) -> dict[str, Formula]:
-    ids = data.layout.person_columns
-    names = {str(data.layout.item): "item"} | ({str(ids[0]): "person"} if len(ids) == 1 else {})
-    names = {name: role for name, role in names.items() if name not in ("person", "item")}
-    formulas = {parameter: parse(text, parameter, names) for parameter, text in spec.formulas.items()}
+    formulas = {parameter: parse(text, parameter, data.id_names) for parameter, text in spec.formulas.items()}
     for parameter, formula in formulas.items():
         require_columns(data, formula.columns, parameter)
         within = sorted(name for name in formula.columns if data.levels[name] != "person")
@@ -181,7 +178,7 @@ class _Builder:
             self.add(parameter, variable, centred(context, term) if mean_zero else term)
 
     def add_coefficients(
-        self, name: str, labels: pd.Index, prior: priors.Prior, classes: ClassRole, **where: object
+        self, name: str, labels: pd.Index, prior: priors.Prior, classes: ClassRole, grouping: Grouping | None = None
     ) -> Term:
         """Add plain parameters that no formula names, one for each label. Returns their term."""
         size = len(labels)
@@ -190,8 +187,7 @@ class _Builder:
         self.variables[name] = Coefficients(
             name, name, f"{name}_level", labels, chosen, basis, np.ones(size), np.zeros(size, bool), classes
         )
-        intercept = Encoding.learn([()], self.data, "item")
-        return Term(name, intercept, np.arange(1), np.ones(1, dtype=bool), **where)  # type: ignore[arg-type]
+        return lookup_term(name, self.data, grouping)
 
     def add_gaps(self) -> tuple[str, ...]:
         """The distances between an ordinal item's steps. Easiness is the steps' mean."""

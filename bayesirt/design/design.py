@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayesirt.data.labels import first_rows
 from bayesirt.data.responses import Responses
 from bayesirt.design.encoding import positions
 from bayesirt.design.spec import Spec
@@ -64,6 +65,15 @@ class Design:
     def item_categories(self) -> np.ndarray:
         """The number of categories of each item of `data`."""
         return self.categories.to_numpy()[positions(self.categories.index, self.data.items.to_series())]
+
+    @cached_property
+    def item_traits(self) -> np.ndarray:
+        """The number of the trait that each item measures."""
+        if self.traits is None:
+            return np.zeros(len(self.data.items), dtype=int)
+        if self.traits.label in self.data.item_table:
+            return self.traits.codes(self.data.table("item"))
+        return self.traits.codes(self.data.rows(self.traits.columns, first_rows(self.data.item, len(self.data.items))))
 
     def copies(self, variable: Variable) -> int:
         """The length of a variable's class axis."""

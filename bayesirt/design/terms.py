@@ -1,6 +1,6 @@
 """Terms and predictors: sparse linear maps from parameters to rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayesirt.data.labels import code_ids, combine
+from bayesirt.data.responses import Responses
 from bayesirt.design.encoding import Encoding, positions
 from bayesirt.design.syntax import columns_of
 
@@ -123,12 +124,20 @@ class Term:
         return Operator(self.variable, matrix, one_hot(which, means.shape[0]), means)
 
 
+def lookup_term(variable: str, data: Responses, grouping: Grouping | None) -> Term:
+    """A variable's one value, or its value for the row's level of `grouping`."""
+    return Term(variable, Encoding.learn([()], data, "item"), np.arange(1), np.ones(1, dtype=bool), grouping)
+
+
 @dataclass(frozen=True, eq=False)
 class Linear:
     """A predictor at some rows: an offset plus one operator for each term."""
 
     offset: np.ndarray
     operators: tuple[Operator, ...]
+
+    def without(self, variables: Container[str]) -> "Linear":
+        return Linear(self.offset, tuple(own for own in self.operators if own.variable not in variables))
 
     def left_multiplied(self, by: sparse.csr_array) -> "Linear":
         """Weighted sums of the rows."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy import linalg
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy.sparse.linalg import LinearOperator, cg, lsqr
 
 from bayesirt.graph.mode import Block, Surface, blocks_of
 from bayesirt.kernels import whitening
@@ -120,3 +120,22 @@ def factorise(surface: Surface) -> Packed:
             whitening.MATRICES: np.concatenate(matrices),
         }
     )
+
+
+def whitened(surface: Surface, packed: Packed, x: np.ndarray) -> np.ndarray:
+    """Roughly where the parameters `x` lie in whitened coordinates, at the mode's SDs."""
+    size, factor = surface.likelihood.layout.size, []
+    for block in blocks_of(surface.likelihood):
+        if block.effects is not None:
+            factor += [0.0] * (block.column if block.effects.correlation else 0) + [surface.prior_sd[block.index[0]]]
+
+    def forward(z: np.ndarray) -> np.ndarray:
+        return whitening.forward(np.concatenate([z, factor]), packed.ints, packed.floats)
+
+    def transposed(by_x: np.ndarray) -> np.ndarray:
+        joined = np.concatenate([origin, [0], by_x, np.zeros(2 * size), np.zeros(size), factor])
+        return whitening.pullback(joined, packed.ints, packed.floats)[:size]
+
+    origin = forward(np.zeros(size))
+    linear = LinearOperator((size, size), lambda z: (forward(z) - origin)[1 : 1 + size], transposed, dtype=float)
+    return lsqr(linear, x[:size] - origin[1 : 1 + size], iter_lim=500)[0]

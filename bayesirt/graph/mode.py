@@ -12,6 +12,9 @@ from bayesirt.kernels.likelihood import Likelihood
 _ROUNDS = 4
 _STEP = 1e-3  # for finite differences, in conditional posterior SDs
 _STARTS_PER_CLASS = 12
+# Chains also start in modes this close to the best in log density, so that R-hat shows if they matter.
+_RIVAL_DEFICIT = 3.0
+_MAX_RIVALS = 2
 
 
 @dataclass(frozen=True)
@@ -144,12 +147,21 @@ def _settled(surface: Surface, blocks: list[Block], rng: np.random.Generator) ->
     return surface.probed(blocks, rng).climbed()
 
 
-def find_mode(likelihood: Likelihood) -> Surface:
-    """The posterior's mode; for a mixture, the best of many starts. It depends on the data alone."""
+def _aligned(other: Surface, best: Surface) -> Surface:
+    """A mode with its classes in the order nearest to the best one's."""
+    layout, x = best.likelihood.layout, other.x.copy()
+    places = [*layout.places.values(), np.arange(layout.size, len(x))[:, None]]
+    by_class = np.hstack([place for place in places if len(place) == layout.design.classes])
+    x[by_class] = x[by_class][optimize.linear_sum_assignment(best.x[by_class] @ x[by_class].T, maximize=True)[1]]
+    return replace(other, x=x)
+
+
+def find_modes(likelihood: Likelihood) -> list[Surface]:
+    """The posterior's mode, from the data alone. A mixture's is the best of many starts, and close rivals follow."""
     rng, blocks, layout = np.random.default_rng(0), blocks_of(likelihood), likelihood.layout
     surface = _settled(_first_surface(likelihood, blocks), blocks, rng)
     if layout.design.classes == 1:
-        return surface
+        return [surface]
     # From a symmetric start that was the one-class fit. Every start now pulls its classes apart at random.
     apart = np.zeros(len(surface.x))
     for variable in layout.variables:
@@ -160,4 +172,7 @@ def find_mode(likelihood: Likelihood) -> Surface:
         replace(surface, x=surface.x + apart * rng.normal(size=len(apart))).climbed()
         for _ in range(_STARTS_PER_CLASS * layout.design.classes)
     )
-    return _settled(max(starts, key=lambda start: start.log_posterior(start.x)[0]), blocks, rng)
+    heights = {round(start.log_posterior(start.x)[0], 1): start for start in starts}
+    top, *others = sorted(heights, reverse=True)
+    rivals = [_aligned(heights[height], heights[top]) for height in others if 0.15 < top - height < _RIVAL_DEFICIT]
+    return [_settled(heights[top], blocks, rng), *rivals[:_MAX_RIVALS]]

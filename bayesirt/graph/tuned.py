@@ -10,10 +10,12 @@ import pytensor.tensor as pt
 from bayesirt import naming
 from bayesirt.design.design import Design
 from bayesirt.design.priors import Prior
+from bayesirt.design.variables import Effects
 from bayesirt.graph import ops
 from bayesirt.graph.common import PYTENSOR, add_results, add_scales, sd_variable_name
-from bayesirt.graph.factorise import factorise
-from bayesirt.graph.mode import find_mode
+from bayesirt.graph.factorise import factorise, whitened
+from bayesirt.graph.mode import find_modes
+from bayesirt.graph.shear import Shear
 from bayesirt.kernels.grid import Grid
 from bayesirt.kernels.likelihood import Likelihood
 from bayesirt.kernels.packing import Packed
@@ -53,10 +55,12 @@ class Tuning:
     likelihood: Likelihood
     whitening: Packed
     starts: dict[str, np.ndarray]  # the SDs at the mode
+    rivals: list[np.ndarray]  # a mixture's other plausible modes, in whitened coordinates
+    shear: Shear | None
 
     @classmethod
     def of(cls, design: Design) -> "Tuning":
-        surface = find_mode(Likelihood.of(design))
+        surface, *rivals = find_modes(Likelihood.of(design))
         likelihood, layout = surface.likelihood, surface.likelihood.layout
         if layout.integrated:
             # Stricter than the check after sampling, which meets points away from the mode.
@@ -67,7 +71,13 @@ class Tuning:
                 place = layout.places.get(effects.name)
                 sd = np.exp(surface.x[layout.size :]) if place is None else surface.prior_sd[place[0, column]]
                 starts[sd_variable_name(effects, column)] = sd
-        return cls(likelihood, factorise(surface), starts)
+        whitening = factorise(surface)
+        others = [whitened(surface, whitening, rival.x) for rival in rivals]
+        return cls(likelihood, whitening, starts, others, Shear.of(surface))
+
+    def for_users(self) -> "Tuning":
+        """Without a shear of fixed items. Its Jacobian would move what `pm.find_MAP` finds off the true mode."""
+        return self if self.shear is None or isinstance(self.shear.variable, Effects) else replace(self, shear=None)
 
     def on(self, grid: Grid) -> "Tuning":
         return replace(self, likelihood=self.likelihood.on(grid))
@@ -113,9 +123,10 @@ def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
     """A fresh model. Without `results` it leaves out the named parameters, which a fit computes itself."""
     layout, design = tuning.likelihood.layout, tuning.likelihood.layout.design
     with pm.Model(coords=naming.coordinates(design) | {"coordinate": range(layout.size)}, check_bounds=False) as model:
-        numbers, factors, log_sds = _Numbers(), [], []
+        numbers, factors, log_sds, sds = _Numbers(), [], [], {}
         for effects in design.effects:
             sd, factor = add_scales(design, effects, _lkj, numbers.scalar)
+            sds[effects.name] = sd
             if effects.name not in layout.places:
                 log_sds = [pt.log(sd).ravel()] if layout.n_log_sds else []
             else:
@@ -126,9 +137,13 @@ def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
             n_factors = sum(e.width * (e.width + 1) // 2 if e.correlation else e.width for e in design.effects if e.name in layout.places)
             joined = pt.concatenate([pm.Flat("whitened", dims="coordinate"), *factors])
             joined = pt.specify_shape(joined, layout.size + n_factors)
-            whitened = ops.Whiten(ops.WHITEN, 1 + 3 * layout.size)(joined, *_constants("whitening", tuning.whitening))
-            x = pm.Deterministic(VECTOR, whitened[1 : 1 + layout.size], dims="coordinate")
-            pm.Potential("effects_prior_and_jacobian", whitened[0])
+            out = ops.Whiten(ops.WHITEN, 1 + 3 * layout.size)(joined, *_constants("whitening", tuning.whitening))
+            x, density = out[1 : 1 + layout.size], out[0]
+            if tuning.shear is not None:
+                x, change = tuning.shear.apply(x, sds, numbers.vector)
+                density += change
+            x = pm.Deterministic(VECTOR, x, dims="coordinate")
+            pm.Potential("effects_prior_and_jacobian", density)
             _add_coefficient_priors(tuning.likelihood, x, numbers)
 
         kernel = ops.LogLikelihood(ops.INTEGRATED if layout.integrated else ops.EXPLICIT, 1 + layout.size + layout.n_log_sds)
@@ -157,7 +172,7 @@ def _add_coefficient_priors(likelihood: Likelihood, x: Any, numbers: _Numbers) -
 def structure(tuning: Tuning) -> tuple[Any, ...]:
     """What two tuned graphs must have in common for one compilation to serve both."""
     layout = tuning.likelihood.layout
-    parts: list[Any] = [layout.integrated, layout.size, layout.n_log_sds]
+    parts: list[Any] = [layout.integrated, layout.size, layout.n_log_sds, tuning.shear and tuning.shear.key]
     for variable in layout.design.coefficients:
         parts.append((int(layout.places[variable.name].flat[0]), layout.design.copies(variable), *variable.standard_priors()[0]))
     for effects in layout.design.effects:

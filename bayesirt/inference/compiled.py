@@ -72,17 +72,25 @@ class Compiled:
     def size(self) -> int:
         return max(place.stop for place in self.places.values())
 
-    def for_nutpie(self, model: pm.Model, starts: dict[str, np.ndarray]) -> CompiledPyMCModel:
-        """With the data of `model`. Chains start at random about the SDs in `starts`, and 0 for the rest."""
+    def for_nutpie(self, model: pm.Model, starts: dict[str, np.ndarray], rivals: list[np.ndarray]) -> CompiledPyMCModel:
+        """With the data of `model`. Chains start at random about the SDs in `starts`, and a mode or its `rivals`."""
         centres, widths = np.zeros(self.size), np.full(self.size, 0.5)
         for name, place in self.places.items():
             centres[place] = np.log(starts.get(name, 1.0))
-        widths[self.places.get("whitened", slice(0))] = 2.0
+        whitened = self.places.get("whitened", slice(0))
+        widths[whitened] = 2.0
+
+        def start(seed: int) -> np.ndarray:
+            rng = np.random.default_rng(seed)
+            point = centres + rng.uniform(-widths, widths)
+            point[whitened] += [0.0, *rivals][rng.integers(len(rivals) + 1)]
+            return point
+
         return CompiledPyMCModel(
             dims={},
             compiled_logp_func=self.density,
             compiled_expand_func=_keep_point,
-            initial_point_func=lambda seed: centres + np.random.default_rng(seed).uniform(-widths, widths),
+            initial_point_func=start,
             shared_data={},
             shared_var_keys={},
             user_data=_buffer(_data(model)),

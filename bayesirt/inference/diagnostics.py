@@ -1,6 +1,8 @@
 """Convergence checks, computed by ArviZ and put into words."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import arviz_stats as azs
 import numpy as np
@@ -80,18 +82,20 @@ def convergence(draws: np.ndarray) -> pd.DataFrame:
     return table
 
 
-def _parameter_table(design: Design, values: Values, lead: tuple[int, ...]) -> pd.DataFrame:
-    personal = {effects.name for effects in design.effects if effects.personal} | {"ability"}
+def parameter_draws(design: Design, values: Values, lead: tuple[int, ...]) -> Iterator[tuple[pd.Index, np.ndarray]]:
+    """The labels and draws ``[chain, draw, element]`` of each variable that is estimated and is not a person's."""
+    skipped = {effects.name for effects in design.effects if effects.personal}
     if "discrimination" not in design.spec.formulas:
-        personal |= {"difficulty", "threshold"}  # minus the easiness
-    coords, tables = naming.coordinates(design), []
+        skipped |= {"difficulty", "threshold"}  # minus the easiness
+    coords = naming.coordinates(design)
     for name, (dims, draws) in naming.named(design, values, lead, persons=False).items():
-        if name not in personal:
-            cells = pd.MultiIndex.from_product([coords[dim] for dim in dims]) if dims else [()]
-            labels = [f"{name}[{', '.join(map(str, cell))}]" if cell else name for cell in cells]
+        if name not in skipped:
+            cells = product(*(coords[dim] for dim in dims))
+            labels = pd.Index([f"{name}[{', '.join(map(str, cell))}]" if cell else name for cell in cells])
             flat = draws.reshape(*lead, -1)
-            tables.append(convergence(flat).set_axis(labels)[np.ptp(flat, axis=(0, 1)) > 0])
-    return pd.concat(tables).rename_axis("parameter")
+            # What the sampler moves is kept even where it stood still, which is a fault.
+            kept = (np.ptp(flat, axis=(0, 1)) > 0) | (name in design.variables)
+            yield labels[kept], flat[..., kept]
 
 
 def _weakest_sd(design: Design, table: pd.DataFrame) -> str:
@@ -101,7 +105,8 @@ def _weakest_sd(design: Design, table: pd.DataFrame) -> str:
 
 def diagnose(design: Design, values: Values, statistics: xr.Dataset) -> Diagnosis:
     """Check draws ``[chain, draw, class, element]`` with their sampler statistics."""
-    table = _parameter_table(design, values, statistics["energy"].shape)
+    found = parameter_draws(design, values, statistics["energy"].shape)
+    table = pd.concat([convergence(draws).set_axis(labels) for labels, draws in found]).rename_axis("parameter")
     divergences, saturated = int(statistics["diverging"].sum()), int(statistics["reached_max_treedepth"].sum())
     bfmi = float(np.min(azs.bfmi(statistics["energy"].to_numpy())))
     problems, notes = class_problems(design, values), []

@@ -60,15 +60,15 @@ class Sampled:
 class Request:
     """The arguments of `Model.fit`."""
 
-    draws: int | None
-    tune: int | None
-    chains: int
-    cores: int | None
-    target_accept: float | None
-    sampler: str
-    integrate: bool
-    progressbar: bool
-    seed: int | None
+    draws: int | None = None
+    tune: int | None = None
+    chains: int = 4
+    cores: int | None = None
+    target_accept: float | None = None
+    sampler: str = "nutpie"
+    integrate: bool = True
+    progressbar: bool = True
+    seed: int | None = None
 
     def __post_init__(self) -> None:
         for name, lowest in (("draws", 1), ("tune", 1), ("chains", 1), ("cores", 1), ("seed", 0)):
@@ -102,7 +102,7 @@ def _target(design: Design, tuning: Tuning | None) -> Target:
     if tuning is None:
         return Target(textbook_graph(design), list(naming.variable_dims(design)))
     keep = [VECTOR] * bool(tuning.likelihood.layout.size) + _scale_names(design)
-    return Target(tuned_graph(tuning, results=False), keep, structure(tuning), tuning.starts)
+    return Target(tuned_graph(tuning, results=False), keep, structure(tuning), tuning.starts, tuning.rivals)
 
 
 def _values(design: Design, tuning: Tuning | None, trace: Trace) -> dict[str, np.ndarray]:

@@ -47,13 +47,14 @@ class Trace:
 class Target:
     """A model to sample, and the variables to keep.
 
-    A tuned graph has a `key`, shared by those that differ only in their data, and `starts` for its SDs.
+    A tuned graph has a `key`, shared by those that differ only in their data, and its `Tuning`'s starts.
     """
 
     model: pm.Model
     keep: list[str]
     key: Hashable | None = None
     starts: dict[str, np.ndarray] = field(default_factory=dict)
+    rivals: list[np.ndarray] = field(default_factory=list)
 
 
 def sample(target: Target, settings: Settings, seed: int) -> Trace:
@@ -67,7 +68,7 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
             runner = partial(_with_nutpie, nutpie.compile_pymc_model(target.model, var_names=target.keep))
     else:
         tuned = compile_graph(target.model, target.keep, target.key)
-        runner = partial(_with_nutpie, tuned.for_nutpie(target.model, target.starts))
+        runner = partial(_with_nutpie, tuned.for_nutpie(target.model, target.starts, target.rivals))
     start = time.perf_counter()
     tree = runner(settings, seed)
     seconds = time.perf_counter() - start

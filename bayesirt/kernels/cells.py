@@ -68,16 +68,11 @@ def count_item_cells(design: Design) -> int:
     return len(_item_cells(design, _sides(design)[0])[0])
 
 
-def integrated_cells(design: Design, collateral: bool = True) -> Cells:
-    """Cells for integration. The person table's log SD uses the variable `LOG_SD`, unless it is fixed.
-
-    Without `collateral`, the persons' priors are left for the caller to fill in, and all share one cell.
-    """
+def integrated_cells(design: Design) -> Cells:
+    """Cells for integration. The person table's log SD uses the variable `LOG_SD`, unless it is fixed."""
     predictors, mean = _sides(design)
     items, item_cell = _item_cells(design, predictors)
     own = [mean, design.predictors["spread"], design.predictors["membership"]]
-    if not collateral:
-        own = [Predictor()] * len(own)
     table = design.data.table("person")
     columns = sorted(frozenset[str]().union(*(predictor.columns for predictor in own)))
     person_cell, rows = combine([table[name] for name in columns], len(table))

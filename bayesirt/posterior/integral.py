@@ -45,10 +45,10 @@ class Integral:
 
 @dataclass(frozen=True)
 class Population:
-    """Everyone's prior at each draw when collateral variables are ignored; each is ``[sample, class]``."""
+    """What is added to every person's prior for what is not known of them; ``[sample, class]`` unless noted."""
 
     mean: np.ndarray  # [sample, class, trait]
-    covariance: np.ndarray  # [sample, class, trait, trait], of the ability that the covariates explain
+    covariance: np.ndarray  # [sample, class, trait, trait], of the ability that the unknown would explain
     spread: np.ndarray  # the root mean square of the factor on the persons' own effects
     log_share: np.ndarray
 
@@ -81,7 +81,7 @@ def _table(columns: dict[int, Linear], values: Values, n_classes: int) -> np.nda
 def _on_grid(design: Design, values: Values, rng: np.random.Generator | None, population: Population | None) -> tuple:
     assert design.own is not None
     data, n_samples, n_classes = design.data, count(values), design.classes
-    cells = integrated_cells(design, collateral=population is None)
+    cells = integrated_cells(design)
     parts, unit = unit_parts(cells, shortcuts=True)
     members, starts = np.argsort(unit, kind="stable"), np.concatenate([[0], np.cumsum(np.bincount(unit))])
     values = {**values, LOG_SD: np.log(effect_sds(design.own, values))}
@@ -100,10 +100,10 @@ def _on_grid(design: Design, values: Values, rng: np.random.Generator | None, po
         own = taken(values, chunk)
         items, persons = _table(cells.items, own, n_classes), _table(cells.persons, own, n_classes)
         if population is not None:
-            variance = (np.exp(persons[:, :, slots.LOG_SD, 0]) * population.spread[chunk]) ** 2
-            persons[:, :, slots.MEAN, 0] += population.mean[chunk, :, 0]
-            persons[:, :, slots.LOG_SD, 0] = np.log(variance + population.covariance[chunk, :, 0, 0]) / 2
-            persons[:, :, slots.MEMBERSHIP, 0] = population.log_share[chunk]
+            variance = (np.exp(persons[:, :, slots.LOG_SD]) * population.spread[chunk, :, None]) ** 2
+            persons[:, :, slots.MEAN] += population.mean[chunk]
+            persons[:, :, slots.LOG_SD] = np.log(variance + population.covariance[chunk, :, 0]) / 2
+            persons[:, :, slots.MEMBERSHIP] += population.log_share[chunk, :, None]
         at_zero = items[:, 0, slots.EASINESS] + np.exp(items[:, 0, slots.LOG_SLOPE]) * items[:, 0, slots.SHIFT]
         constant[chunk] = (correct @ at_zero.T).T
         for at, sample in enumerate(range(chunk.start, chunk.stop)):
@@ -119,7 +119,7 @@ def _on_grid(design: Design, values: Values, rng: np.random.Generator | None, po
                 raise ModelError("A person's posterior lies too far from the population to be integrated.")
 
     table = data.table("person")
-    prior = evaluate(design.person_level("ability").at(table), values) if population is None else population.mean
+    prior = evaluate(design.person_level("ability").at(table), values) + (0 if population is None else population.mean)
     total = special.logsumexp(found[:, conditional.LOG_JOINT], axis=1) if n_classes > 1 else found[:, conditional.LOG_JOINT, 0]
     membership = np.exp(found[:, conditional.LOG_JOINT] - total[:, None])[..., unit]
     mean, variance, quantile = (found[:, what][..., unit] for what in (conditional.MEAN, conditional.VARIANCE, conditional.QUANTILE))

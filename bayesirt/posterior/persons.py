@@ -55,7 +55,7 @@ def ability_names(design: Design) -> list[str]:
     return ["ability"] if design.traits is None else [f"ability_{trait}" for trait in design.traits.levels]
 
 
-def _by_person(design: Design, array: np.ndarray) -> np.ndarray:
+def by_person(design: Design, array: np.ndarray) -> np.ndarray:
     """``[..., class, row]`` as ``[..., ability, person]``."""
     n_traits = 1 if design.traits is None else len(design.traits.levels)
     split = array.reshape(*array.shape[:-1], -1, n_traits)
@@ -64,7 +64,7 @@ def _by_person(design: Design, array: np.ndarray) -> np.ndarray:
 
 def _assembled(design: Design, statistics: np.ndarray, ci_prob: float) -> pd.DataFrame:
     """The table from the mean, SD, lower and upper bound, ``[4, class, row]``."""
-    found = _by_person(design, statistics)
+    found = by_person(design, statistics)
     suffixes = ("", "_sd", "_lower", "_upper")
     columns = {name + suffix: found[s, a] for a, name in enumerate(ability_names(design)) for s, suffix in enumerate(suffixes)}
     return labelled(pd.DataFrame(columns | {"n_responses": design.data.counts("person")}, design.data.persons), ci_prob)
@@ -93,15 +93,12 @@ def ability_draws(posterior: Posterior, at_most: int | None = None) -> np.ndarra
     """``[sample, ability, person]``, in the order of `ability_names`."""
     design, values = posterior.design, flattened(posterior.complete, at_most)
     draws = abilities(design, values)
-    return _by_person(design, np.broadcast_to(draws, (count(values), design.classes, draws.shape[-1])))
+    return by_person(design, np.broadcast_to(draws, (count(values), design.classes, draws.shape[-1])))
 
 
-def persons(posterior: Posterior, collateral: bool, ci_prob: float) -> pd.DataFrame:
-    """The fitted persons."""
+def sampled_table(posterior: Posterior, ci_prob: float) -> pd.DataFrame:
+    """Abilities from the draws of explicit persons."""
     design = posterior.design
-    if not collateral or not obstacle_to_integration(design):
-        values = integration_draws(posterior)
-        return integrated_table(design, values, ci_prob, None if collateral else population(design, values))
     values = flattened(posterior.complete)
     draws = np.broadcast_to(abilities(design, values), (count(values), 1, len(design.ability_rows())))[:, 0]
     parts = [describe(draws[:, chunk], ci_prob) for chunk in slices(draws.shape[1], len(draws))]

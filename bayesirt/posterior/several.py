@@ -7,7 +7,6 @@ import numpy as np
 
 from bayesirt.data.labels import combine
 from bayesirt.design.design import OWN, Design
-from bayesirt.design.terms import Predictor
 from bayesirt.design.variables import Effects
 from bayesirt.errors import ModelError
 from bayesirt.families import FAMILIES
@@ -55,17 +54,13 @@ def _normals(sample: int, width: int) -> np.ndarray:
     return np.hstack([half, -half])
 
 
-def _without(design: Design, collateral: bool) -> Design:
-    """The design with the persons' effects at zero, and perhaps without what is known of them."""
+def _without(design: Design) -> Design:
+    """The design with the persons' effects at zero."""
     personal = {effects.name for effects in design.effects if effects.personal}
     predictors = {
         name: replace(predictor, terms=tuple(term for term in predictor if term.variable not in personal))
         for name, predictor in design.predictors.items()
     }
-    if not collateral:
-        own = design.person_columns.union(design.traits.columns if design.traits else ())
-        predictors["ability"] = predictors["ability"].only(lambda needs: not needs <= own)
-        predictors["spread"] = Predictor()
     return replace(design, predictors=predictors)
 
 
@@ -73,7 +68,7 @@ def integrate_several(design: Design, values: Values, rng: np.random.Generator |
     """The fields of an `Integral` after the first. Only the persons' own effects are drawn."""
     data, n_samples, n_persons = design.data, count(values), len(design.data.persons)
     parts, sizes = _parts(design)
-    bare = _without(design, collateral=population is None)
+    bare = _without(design)
     rows, frame = Rows.of_responses(bare), design.ability_rows()
     n_traits, width = len(frame) // n_persons, parts[0].effects.width
     prior, spread = bare.person_level("ability").at(frame), bare.predictors["spread"].at(data.table("person"))

@@ -89,9 +89,7 @@ def variances(posterior: Posterior, ci_prob: float) -> pd.DataFrame:
 
 def effects_of(design: Design, group: str) -> list[Effects]:
     """The random effects of a grouping factor, under any of its names."""
-    ids = design.data.layout.person_columns
-    names = {str(design.data.layout.item): "item"} | ({str(ids[0]): "person"} if len(ids) == 1 else {})
-    found = [effects for effects in design.effects if effects.group in (group, names.get(group))]
+    found = [effects for effects in design.effects if effects.group == design.data.id_names.get(group, group)]
     if not found:
         groups = dict.fromkeys(effects.group for effects in design.effects)
         raise ModelError(f"The model has no random effects of {group!r}. It has those of {listing(groups, 10) or 'nothing'}.")

@@ -1,0 +1,7 @@
+"""`python -m bayesirt`."""
+
+import sys
+
+from bayesirt.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Spec files and saved fits. Neither holds anything that runs."""

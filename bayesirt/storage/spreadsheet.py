@@ -1,0 +1,27 @@
+"""Tables as CSV files that a spreadsheet will not run."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bayesirt.storage.atomic import replacing
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+def _as_text(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def write_csv(table: pd.DataFrame, path: str | Path) -> None:
+    """Write a table with the width of its intervals. A label that starts like a formula gets an apostrophe."""
+    flat = table.reset_index() if any(table.index.names) else table.copy()
+    if "ci_prob" in table.attrs:
+        flat["ci_prob"] = table.attrs["ci_prob"]
+    for name in flat.select_dtypes(exclude=["number", "bool"]):
+        flat[name] = flat[name].astype(object).map(_as_text)
+    with replacing(path) as draft:
+        flat.rename(columns=_as_text).to_csv(draft, index=False, encoding="utf-8")
