@@ -25,7 +25,9 @@ def _parser() -> argparse.ArgumentParser:
 
     fit = commands.add_parser("fit", help="fit a model; write its tables, the saved fit and a report")
     fit.add_argument("spec", type=Path, metavar="SPEC.toml", help="the model, and how to read the data")
-    fit.add_argument("data", type=Path, nargs="?", metavar="DATA", help="in place of the data that the spec names")
+    fit.add_argument(
+        "data", type=Path, nargs="?", metavar="DATA", help="in place of the data that the spec names"
+    )
     fit.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
     fit.add_argument("--seed", type=int, help="in place of the spec's")
     fit.set_defaults(run=_fit)
@@ -44,7 +46,9 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--persons", action="store_true", help="list individual persons")
     report.set_defaults(run=_report)
     for command in (fit, score, report):
-        command.add_argument("--ci-prob", type=float, metavar="P", help="the width of intervals (default: ArviZ's)")
+        command.add_argument(
+            "--ci-prob", type=float, metavar="P", help="the width of intervals (default: ArviZ's)"
+        )
     return parser
 
 
@@ -67,11 +71,20 @@ def _fit(arguments: argparse.Namespace) -> "irt.Fit":
     _protect([arguments.spec, arguments.data, *spec.files], [folder / f"{name}.csv" for name in names])
     folder.mkdir(parents=True, exist_ok=True)
 
-    options = {"progressbar": sys.stderr.isatty()} | spec.fit | ({} if arguments.seed is None else {"seed": arguments.seed})
+    options = (
+        {"progressbar": sys.stderr.isatty()}
+        | spec.fit
+        | ({} if arguments.seed is None else {"seed": arguments.seed})
+    )
     fit = model.fit(**options)
     tables: dict[str, pd.DataFrame] = {"diagnostics": fit.diagnose().table, "classes": fit.classes()}
     tables |= {name: getattr(fit, name)(ci_prob=width) for name in names if name not in tables}
-    print(fit._summary(width).text(), f"Items ({width:.0%} intervals)\n{as_text(tables['items'])}", sep="\n\n", flush=True)
+    print(
+        fit._summary(width).text(),
+        f"Items ({width:.0%} intervals)\n{as_text(tables['items'])}",
+        sep="\n\n",
+        flush=True,
+    )
     for name in names:
         write_csv(tables[name], folder / f"{name}.csv")
     fit.save(folder / "fit.nc")

@@ -12,7 +12,13 @@ from scipy.special import expit
 from bayesirt.errors import DataError
 
 BFI_REVERSED = ("A1", "C4", "C5", "E1", "E2", "O2", "O5")
-BFI_TRAITS = {"A": "agreeableness", "C": "conscientiousness", "E": "extraversion", "N": "neuroticism", "O": "openness"}
+BFI_TRAITS = {
+    "A": "agreeableness",
+    "C": "conscientiousness",
+    "E": "extraversion",
+    "N": "neuroticism",
+    "O": "openness",
+}
 
 # Van den Noortgate, De Boeck and Meulders (2003): Table 2, and Model 4 of Table 3.
 _TARGET_SIZES = (4, 6, 8, 5, 9, 6, 8, 6, 5)
@@ -27,7 +33,9 @@ READING_TRUTH: dict[str, Any] = {
 }
 
 # Smit, Kelderman and van der Flier (2000), Table 1: one row for each class.
-BIRNBAUM_DIFFICULTY = np.array([[0, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2], [0, -1, -1.5, -2, -0.5, 1, 0.5, 0, 1.5, 3]])
+BIRNBAUM_DIFFICULTY = np.array(
+    [[0, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2], [0, -1, -1.5, -2, -0.5, 1, 0.5, 0, 1.5, 3]]
+)
 BIRNBAUM_DISCRIMINATION = np.array(
     [[0.9, 0.7, 1.1, 0.7, 1.3, 0.9, 0.5, 1.3, 0.5, 1.1], [0.9, 1.1, 0.7, 1.1, 0.5, 0.9, 1.3, 0.5, 1.3, 0.7]]
 )
@@ -78,8 +86,12 @@ def bfi() -> pd.DataFrame:
     pandas.DataFrame
         Long: `person`, `item`, `response`, `subscale`, `gender`, `education` and `age`.
     """
-    table = _from_r("psych", "bfi").melt(["person", "gender", "education", "age"], var_name="item", value_name="response")
-    return table.assign(subscale=table["item"].str[0].map(BFI_TRAITS), gender=table["gender"].map({1: "M", 2: "F"}))
+    table = _from_r("psych", "bfi").melt(
+        ["person", "gender", "education", "age"], var_name="item", value_name="response"
+    )
+    return table.assign(
+        subscale=table["item"].str[0].map(BFI_TRAITS), gender=table["gender"].map({1: "M", 2: "F"})
+    )
 
 
 def reading_study(seed: int | None = 0) -> pd.DataFrame:
@@ -102,10 +114,18 @@ def reading_study(seed: int | None = 0) -> pd.DataFrame:
     pupils = pd.DataFrame({"person": np.arange(1, 540), "school": np.arange(539) * 15 // 539 + 1})
     pupils = pupils.assign(sex=rng.binomial(1, 0.5, 539), stayed_down=rng.binomial(1, 0.15, 539))
     target = np.repeat(np.arange(9), _TARGET_SIZES)
-    items = pd.DataFrame({"item": [f"i{n}" for n in range(1, 58)], "target": target + 1, "level": np.array(_TARGET_LEVELS)[target]})
+    items = pd.DataFrame(
+        {
+            "item": [f"i{n}" for n in range(1, 58)],
+            "target": target + 1,
+            "level": np.array(_TARGET_LEVELS)[target],
+        }
+    )
 
     ability = sum(weight * pupils[name] for name, weight in truth["ability_coef"].items())
-    ability += rng.normal(0, truth["ability_school_sd"], 15)[pupils["school"] - 1] + rng.normal(0, truth["ability_person_sd"], 539)
+    ability += rng.normal(0, truth["ability_school_sd"], 15)[pupils["school"] - 1] + rng.normal(
+        0, truth["ability_person_sd"], 539
+    )
     easiness = np.array([truth["easiness_coef"].get(f"level[T.{level}]", 0) for level in items["level"]])
     easiness += truth["easiness_coef"]["Intercept"] + rng.normal(0, truth["easiness_item_sd"], 57)
     table = pupils.merge(items, how="cross")

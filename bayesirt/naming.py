@@ -68,13 +68,20 @@ def intercept_shift(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
         return 0.0
     means = term.means.toarray()
     differs = any(design.copies(design.variables[t.variable]) > design.copies(easiness) for t in slope)
-    if slope.columns or differs or design.predictors["easiness"].known is not None or np.ptp(means, axis=0).max() > 1e-9:
+    if (
+        slope.columns
+        or differs
+        or design.predictors["easiness"].known is not None
+        or np.ptp(means, axis=0).max() > 1e-9
+    ):
         return 0.0
     discrimination = xp.exp(evaluate(slope.at(pd.DataFrame(index=[0])), values, xp))
     return -discrimination * xp.product(values["ability_coef"], term.means[[0]]) * easiness.constant
 
 
-def named(design: Design, values: Values, lead: tuple[int, ...], xp: Backend = NUMPY, persons: bool = True) -> Named:
+def named(
+    design: Design, values: Values, lead: tuple[int, ...], xp: Backend = NUMPY, persons: bool = True
+) -> Named:
     """The variables in `values`, and what follows from them. `lead` is the shape of their leading axes."""
     sizes = {dim: len(labels) for dim, labels in coordinates(design).items()}
     found: Named = {}
@@ -83,11 +90,21 @@ def named(design: Design, values: Values, lead: tuple[int, ...], xp: Backend = N
         found[name] = dims, value.reshape((*lead, *(sizes[dim] for dim in dims)))
 
     def add_derived(name: str, dims: tuple[str, ...], value: Any, shape: tuple[int, ...]) -> None:
-        add(name, (CLASS,) * (design.classes > 1) + dims, xp.broadcast_to(value, (*lead, design.classes, *shape)))
+        add(
+            name,
+            (CLASS,) * (design.classes > 1) + dims,
+            xp.broadcast_to(value, (*lead, design.classes, *shape)),
+        )
 
     for name, dims in variable_dims(design).items():
         if name in values:
-            add(name, dims, values[name] + intercept_shift(design, values, xp) if name == "easiness_coef" else values[name])
+            add(
+                name,
+                dims,
+                values[name] + intercept_shift(design, values, xp)
+                if name == "easiness_coef"
+                else values[name],
+            )
     for name, value in item_parameters(design, values, xp).items():
         dims = ("item", "step") if design.spec.family != "binary" and name != "discrimination" else ("item",)
         add_derived(name, dims, value, tuple(sizes[dim] for dim in dims))
@@ -96,14 +113,18 @@ def named(design: Design, values: Values, lead: tuple[int, ...], xp: Backend = N
         add("class_share", (CLASS,), xp.broadcast_to(shares, (*lead, design.classes)))
     if persons and (OWN in values or design.own is None):
         dims = ("person",) if design.traits is None else ("person", "trait")
-        add_derived("ability", dims, abilities(design, values, xp), (int(np.prod([sizes[dim] for dim in dims])),))
+        add_derived(
+            "ability", dims, abilities(design, values, xp), (int(np.prod([sizes[dim] for dim in dims])),)
+        )
     return found
 
 
 def class_shares(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
     """The share of each class among persons with the sample's collateral variables, ``[..., class]``."""
     table = design.data.table("person")
-    cell, rows = combine([table[name] for name in sorted(design.predictors["membership"].columns)], len(table))
+    cell, rows = combine(
+        [table[name] for name in sorted(design.predictors["membership"].columns)], len(table)
+    )
     shares = xp.exp(log_class_priors(design, values, xp, table.iloc[rows]))
     return (shares * (np.bincount(cell) / len(cell))).sum(axis=-1)
 

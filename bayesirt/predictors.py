@@ -85,7 +85,9 @@ class Rows:
 def abilities(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
     """Ability at each of `Design.ability_rows`, with its covariate and group effects."""
     frame = design.ability_rows()
-    own, spread, rest = (evaluate(design.person_level(n).at(frame), values, xp) for n in ("own", "spread", "ability"))
+    own, spread, rest = (
+        evaluate(design.person_level(n).at(frame), values, xp) for n in ("own", "spread", "ability")
+    )
     return rest + (own * xp.exp(spread) if design.predictors["spread"] else own)
 
 
@@ -110,7 +112,9 @@ def at_items(predictor: Predictor, data: Responses, by: np.ndarray | None = None
     return Linear(own.offset, own.operators + part.linear.left_multiplied(weights).operators)
 
 
-def item_parameters(design: Design, values: Values, xp: Backend = NUMPY, by: np.ndarray | None = None) -> dict[str, Any]:
+def item_parameters(
+    design: Design, values: Values, xp: Backend = NUMPY, by: np.ndarray | None = None
+) -> dict[str, Any]:
     """The items' parameters on their natural scales, ``[..., class, item]``; ordinal ones add a step axis."""
 
     def value(name: str) -> Any:

@@ -6,20 +6,25 @@ from html import escape
 import pandas as pd
 
 _DIGITS = {"ess_bulk": 0, "ess_tail": 0}
+_SCALED = ("mean", "sd", "lower", "upper")
 _MAX_ROWS = 30
 
 
 def rounded(table: pd.DataFrame) -> pd.DataFrame:
     """Turn a table's numbers into short strings, for display only."""
 
-    def short(value: float, digits: int) -> str:
+    def short(value: float, name: str, is_tiny: bool) -> str:
         if pd.isna(value):
             return ""
-        return f"{value:.2e}" if 0 < abs(value) < 0.001 and digits else f"{value:.{digits}f}"
+        return f"{value:.2e}" if is_tiny and name in _SCALED else f"{value:.{_DIGITS.get(name, 3)}f}"
 
+    # A coefficient of a covariate in large units would otherwise show as 0.000.
+    tiny = table["sd"].between(0, 0.002, inclusive="neither") if "sd" in table else [False] * len(table)
     shown = table.copy()
     for name in table.select_dtypes("float"):
-        shown[name] = [short(value, _DIGITS.get(name, 3)) for value in table[name]]
+        shown[name] = [short(value, name, is_tiny) for value, is_tiny in zip(table[name], tiny, strict=True)]
+    for name in table.select_dtypes("Int64"):
+        shown[name] = table[name].astype("string").fillna("")
     return shown
 
 

@@ -2,10 +2,10 @@
 
 from functools import partial
 
-import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import stats
 
 import bayesirt as irt
 from benchmarks.common import Checks
@@ -18,7 +18,11 @@ def schools(builder, person_sd: float | None, n_schools: int = 4) -> irt.Model:
     age = np.random.default_rng(0).normal(40, 8, 160)
     layout = irt.Responses.design(pd.DataFrame({"school": np.arange(160) % n_schools, "age": age}), 12)
     truth = {"ability_school_sd": 1, "ability_coef": 0.05, "easiness": np.linspace(-1.5, 1.5, 12)}
-    truth |= {"discrimination": np.tile([0.6, 1, 1.8], 4)} if person_sd is None else {"ability_person_sd": person_sd}
+    truth |= (
+        {"discrimination": np.tile([0.6, 1, 1.8], 4)}
+        if person_sd is None
+        else {"ability_person_sd": person_sd}
+    )
     data, _ = builder(layout, ability="age + (1|school/person)").simulate(1, truth)
     return builder(data, ability="age + (1|school/person)")
 
@@ -38,13 +42,20 @@ CASES = {
 
 
 def discrepancies(first: xr.Dataset, second: xr.Dataset) -> pd.Series:
-    """Every difference of posterior means and of posterior SDs, in Monte Carlo standard errors."""
+    """Every difference of posterior means and of variances, in Monte Carlo standard errors.
+
+    The errors come from batch means, since an estimate from autocorrelations misses a slow, small drift.
+    """
     found = {}
     for name in first.data_vars:
-        for statistic, method in (("mean", "mean"), ("std", "sd")):
-            a, b = (getattr(draws[name], statistic)(("chain", "draw")) for draws in (first, second))
-            error = np.hypot(*(azs.mcse(draws[name], method=method) for draws in (first, second)))
-            found[name, method] = pd.Series(np.ravel((a - b) / error))
+        centre = first[name].mean(("chain", "draw"))
+        for statistic, power in (("mean", 1), ("variance", 2)):
+            a, b = (
+                ((own[name] - centre) ** power).coarsen(draw=200).mean().stack(batch=("chain", "draw"))
+                for own in (first, second)
+            )
+            error = np.sqrt((a.var("batch", ddof=1) + b.var("batch", ddof=1)) / a.sizes["batch"])
+            found[name, statistic] = pd.Series(np.ravel((a.mean("batch") - b.mean("batch")) / error))
     return pd.concat(found)
 
 
@@ -53,9 +64,11 @@ def compare(name: str) -> None:
     tuned = model.fit(seed=1, draws=2000, target_accept=0.95, progressbar=False)
     textbook = model.fit(seed=2, draws=2000, target_accept=0.95, integrate=False, progressbar=False)
     z = discrepancies(tuned.idata.posterior.dataset, textbook.idata.posterior.dataset)
-    # Among n standard normals the largest passes this one time in a few hundred.
-    limit = np.sqrt(2 * np.log(100 * len(z)))
-    intercepts = (fit.coefficients().set_index(["parameter", "term"]).loc["easiness", "Intercept"]["sd"] for fit in (tuned, textbook))
+    limit = stats.t(39).isf(0.005 / len(z))  # which the largest passes by chance one time in a hundred
+    intercepts = (
+        fit.coefficients().set_index(["parameter", "term"]).loc["easiness", "Intercept"]["sd"]
+        for fit in (tuned, textbook)
+    )
     check(
         z.abs().max() < limit,
         f"{name} ({tuned.path}): {len(z)} differences, RMS {np.sqrt((z**2).mean()):.2f} and at most {z.abs().max():.1f} "

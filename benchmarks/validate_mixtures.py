@@ -30,9 +30,14 @@ def best_mode() -> None:
     for seed in range(1, 6):
         fit = irt.mixture(irt.rasch(data)).fit(seed=seed, progressbar=False)
         mean = fit.idata.posterior.mean(("chain", "draw"))
-        start = np.concatenate([np.ravel(mean["easiness"]), np.ravel(mean["membership_coef"]), np.log(mean["ability_person_sd"])])
+        start = np.concatenate(
+            [np.ravel(mean["easiness"]), np.ravel(mean["membership_coef"]), np.log(mean["ability_person_sd"])]
+        )
         top = -minimize(lambda x: tuple(-part for part in likelihood(x)), start, jac=True).fun
-        check(fit.diagnose().ok and abs(top - best) < 0.01, f"verbal aggression, seed {seed}: {top:.3f}, mirt's best {best:.3f}")
+        check(
+            fit.diagnose().ok and abs(top - best) < 0.01,
+            f"verbal aggression, seed {seed}: {top:.3f}, mirt's best {best:.3f}",
+        )
 
 
 def assignment() -> None:
@@ -42,7 +47,10 @@ def assignment() -> None:
             table = datasets.mixed_birnbaum(seed=seed)
             base = irt.two_pl(irt.Responses.from_wide(table, ITEMS, "person"))
             fit = irt.mixture(base, membership=f"z{percent}").fit(seed=seed, progressbar=False)
-            both, alone = (accuracy(fit.classes(collateral=c)["assigned"], table["true_class"].to_numpy()) for c in (True, False))
+            both, alone = (
+                accuracy(fit.classes(collateral=c)["assigned"], table["true_class"].to_numpy())
+                for c in (True, False)
+            )
             rows.append((fit.diagnose().ok, both, alone, fit.posterior.record.seconds))
         passed, both, alone, seconds = np.mean(rows, axis=0)
         check(
@@ -59,7 +67,10 @@ def three_classes() -> None:
     fit = irt.mixture(irt.rasch(data), 3).fit(seed=1, progressbar=False)
     right = np.mean(fit.classes()["assigned"].to_numpy() == values["person_class"].to_numpy())
     error = np.sqrt(np.mean((fit.items()["easiness"].to_numpy().reshape(20, 3).T - easiness) ** 2))
-    check(fit.diagnose().ok and right > 0.95 and error < 0.25, f"three classes: {right:.1%} right, easiness RMSE {error:.2f}")
+    check(
+        fit.diagnose().ok and right > 0.95 and error < 0.25,
+        f"three classes: {right:.1%} right, easiness RMSE {error:.2f}",
+    )
 
 
 def false_classes() -> None:
@@ -67,7 +78,12 @@ def false_classes() -> None:
     cases = {
         "one Rasch class, 1,000 x 20": (irt.rasch, 1000, 20, truth | {"ability_person_sd": 1}),
         "one Rasch class, 300 x 10": (irt.rasch, 300, 10, truth | {"ability_person_sd": 1}),
-        "one 2PL class, 2,000 x 10": (irt.two_pl, 2000, 10, truth | {"discrimination_coef": 0, "discrimination_item_sd": 0.3}),
+        "one 2PL class, 2,000 x 10": (
+            irt.two_pl,
+            2000,
+            10,
+            truth | {"discrimination_coef": 0, "discrimination_item_sd": 0.3},
+        ),
     }
 
     def says_so(model: irt.Model, seed: int) -> bool:
@@ -77,11 +93,19 @@ def false_classes() -> None:
 
     for name, (builder, persons, items, values) in cases.items():
         source = builder(irt.Responses.design(persons, items))
-        found = sum(says_so(irt.mixture(builder(source.simulate(seed, values).data)), seed) for seed in range(5))
+        found = sum(
+            says_so(irt.mixture(builder(source.simulate(seed, values).data)), seed) for seed in range(5)
+        )
         check(found == 5, f"{name}, fitted with two: {found} of 5 say empty or not separated")
-    tables = (irt.Responses.from_wide(datasets.mixed_birnbaum(400, seed=seed), ITEMS, "person") for seed in range(5))
-    found = sum(says_so(irt.mixture(irt.two_pl(data), membership="z50"), seed) for seed, data in enumerate(tables))
-    check(found >= 4, f"400 persons and a useless collateral variable: {found} of 5 say empty or not separated")
+    tables = (
+        irt.Responses.from_wide(datasets.mixed_birnbaum(400, seed=seed), ITEMS, "person") for seed in range(5)
+    )
+    found = sum(
+        says_so(irt.mixture(irt.two_pl(data), membership="z50"), seed) for seed, data in enumerate(tables)
+    )
+    check(
+        found >= 4, f"400 persons and a useless collateral variable: {found} of 5 say empty or not separated"
+    )
 
 
 if __name__ == "__main__":

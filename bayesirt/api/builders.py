@@ -25,14 +25,27 @@ type Priors = Mapping[str, Prior] | None
 
 
 def _model(
-    builder: str, data: Responses, priors: Priors, anchors: Any, fixed_guessing: Any = None, **formulas: str | None
+    builder: str,
+    data: Responses,
+    priors: Priors,
+    anchors: Any,
+    fixed_guessing: Any = None,
+    **formulas: str | None,
 ) -> Model:
     if anchors is not None:
         anchors = as_frame(anchors)
         anchors = anchors.set_index("item") if "item" in anchors.columns else anchors.copy()
-    optional = ("spread", "guessing", *(("discrimination",) if builder in ("partial_credit", "rating_scale") else ()))
-    given: dict[str, Any] = {name: text for name, text in formulas.items() if text is not None or name not in optional}
-    spec = Spec(builder, MappingProxyType(given), MappingProxyType(dict(priors or {})), fixed_guessing, anchors)
+    optional = (
+        "spread",
+        "guessing",
+        *(("discrimination",) if builder in ("partial_credit", "rating_scale") else ()),
+    )
+    given: dict[str, Any] = {
+        name: text for name, text in formulas.items() if text is not None or name not in optional
+    }
+    spec = Spec(
+        builder, MappingProxyType(given), MappingProxyType(dict(priors or {})), fixed_guessing, anchors
+    )
     design = build_design(spec, data)
     warn_of_weaknesses(design)
     return Model(design)
@@ -265,4 +278,6 @@ def mixture(
     return Model(build_design(spec, design.data))
 
 
-BUILDERS = {builder.__name__: builder for builder in (rasch, two_pl, three_pl, graded, partial_credit, rating_scale)}
+BUILDERS = {
+    builder.__name__: builder for builder in (rasch, two_pl, three_pl, graded, partial_credit, rating_scale)
+}

@@ -15,7 +15,9 @@ from bayesirt.posterior.posterior import Posterior
 class Checks(Estimates):
     """Posterior predictive checks. Where the model holds, each flags at most the share `alpha` of its rows."""
 
-    def item_fit(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
+    def item_fit(
+        self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None
+    ) -> pd.DataFrame:
         """Whether each item's responses are as orderly as the model expects.
 
         Parameters
@@ -34,7 +36,9 @@ class Checks(Estimates):
         """
         return checks.item_fit(self.posterior, alpha, level(ci_prob), seed)
 
-    def person_fit(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
+    def person_fit(
+        self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None
+    ) -> pd.DataFrame:
         """Whether each person's answers are surprising, given their ability.
 
         Parameters
@@ -50,7 +54,12 @@ class Checks(Estimates):
         return checks.person_fit(self.posterior, alpha, level(ci_prob), seed)
 
     def dependence(
-        self, items: Iterable[Hashable] | None = None, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None
+        self,
+        items: Iterable[Hashable] | None = None,
+        *,
+        alpha: float = 0.05,
+        ci_prob: float | None = None,
+        seed: int | None = None,
     ) -> pd.DataFrame:
         """Whether pairs of items go together more, or less, than ability explains.
 
@@ -68,7 +77,9 @@ class Checks(Estimates):
         """
         return checks.dependence(self.posterior, items, alpha, level(ci_prob), seed)
 
-    def raw_scores(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
+    def raw_scores(
+        self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None
+    ) -> pd.DataFrame:
         """How many persons have each raw score, beside what the model expects of new persons.
 
         Parameters
@@ -134,7 +145,10 @@ class Checks(Estimates):
         design = dif.with_dif(posterior.design, by)
         if design is not posterior.design:
             sampled = run(design, Request(progressbar=progressbar, seed=self.seed if seed is None else seed))
-            posterior, diagnosis = Posterior(design, sampled.values, sampled.statistics, sampled.record), sampled.diagnosis
+            posterior, diagnosis = (
+                Posterior(design, sampled.values, sampled.statistics, sampled.record),
+                sampled.diagnosis,
+            )
         if not diagnosis.ok:
             warn("\n".join([f"The DIF model: {diagnosis.verdict}", *diagnosis.problems]), ConvergenceWarning)
         return dif.dif_table(posterior, by, size, probability, width)

@@ -23,7 +23,9 @@ class Fit(Checks):
     keeps that width in ``attrs["ci_prob"]``.
     """
 
-    def to_arviz(self, log_likelihood: bool | str = False, log_prior: bool = False, predictive: bool = False) -> xr.DataTree:
+    def to_arviz(
+        self, log_likelihood: bool | str = False, log_prior: bool = False, predictive: bool = False
+    ) -> xr.DataTree:
         """`idata` with the further groups that some of ArviZ's functions need.
 
         Parameters
@@ -43,14 +45,18 @@ class Fit(Checks):
         if log_likelihood:
             design = self.posterior.design
             default = "response" if design.fixed_persons or design.own is None else "person"
-            tree["log_likelihood"] = groups.log_likelihood(self.posterior, default if log_likelihood is True else log_likelihood)
+            tree["log_likelihood"] = groups.log_likelihood(
+                self.posterior, default if log_likelihood is True else log_likelihood
+            )
         if log_prior:
             tree["log_prior"] = groups.log_prior(self.posterior)
         if predictive:
             tree["posterior_predictive"] = groups.predictive(self.posterior)
         return tree
 
-    def score(self, new_responses: Any, *, collateral: bool = True, ci_prob: float | None = None) -> pd.DataFrame:
+    def score(
+        self, new_responses: Any, *, collateral: bool = True, ci_prob: float | None = None
+    ) -> pd.DataFrame:
         """Score persons without fitting again, carrying the uncertainty of the items.
 
         Parameters
@@ -88,7 +94,12 @@ class Fit(Checks):
         return joint.plausible_values(self.posterior, n, seed)
 
     def predict(
-        self, rows: Any = None, *, effects: str = "average", at_sd: Mapping[str, float] | None = None, ci_prob: float | None = None
+        self,
+        rows: Any = None,
+        *,
+        effects: str = "average",
+        at_sd: Mapping[str, float] | None = None,
+        ci_prob: float | None = None,
     ) -> pd.DataFrame:
         """The posterior of the response probability for any rows.
 
@@ -108,10 +119,18 @@ class Fit(Checks):
         pandas.DataFrame
             `mean`, `sd`, `lower` and `upper` for each row; for ordinal items, for each row and category.
         """
-        return predict.predict(self.posterior, self.data if rows is None else rows, effects, at_sd or {}, level(ci_prob))
+        return predict.predict(
+            self.posterior, self.data if rows is None else rows, effects, at_sd or {}, level(ci_prob)
+        )
 
     def contrast(
-        self, group: str, first: Hashable, second: Hashable, parameter: str | None = None, *, ci_prob: float | None = None
+        self,
+        group: str,
+        first: Hashable,
+        second: Hashable,
+        parameter: str | None = None,
+        *,
+        ci_prob: float | None = None,
     ) -> pd.DataFrame:
         """The difference between two persons, items or schools.
 
@@ -130,7 +149,9 @@ class Fit(Checks):
         """
         return ranking.contrast(self.posterior, group, first, second, parameter, level(ci_prob))
 
-    def ranks(self, group: str, parameter: str | None = None, *, ci_prob: float | None = None) -> pd.DataFrame:
+    def ranks(
+        self, group: str, parameter: str | None = None, *, ci_prob: float | None = None
+    ) -> pd.DataFrame:
         """The ranks of persons, items or schools, where 1 is the highest.
 
         Parameters
@@ -238,7 +259,11 @@ def compare(fits: Mapping[str, Fit], unit: str = "person") -> pd.DataFrame:
     DataError
         If the fits are of different responses.
     """
-    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
+    if (
+        not isinstance(fits, Mapping)
+        or len(fits) < 2
+        or not all(isinstance(fit, Fit) for fit in fits.values())
+    ):
         raise ModelError("compare() takes two fits or more, by name: {'rasch': fit1, '2pl': fit2}.")
     posteriors = {name: fit.posterior for name, fit in fits.items()}
     loo.require_same_data(posteriors)

@@ -27,7 +27,11 @@ _FORMULAS = ("ability", "easiness", "discrimination", "guessing", "spread", "mem
 
 
 def _arguments(*functions: Callable[..., Any]) -> set[str]:
-    return {name for function in functions for name in inspect.signature(function).parameters} - {"self", "table", "keywords"}
+    return {name for function in functions for name in inspect.signature(function).parameters} - {
+        "self",
+        "table",
+        "keywords",
+    }
 
 
 def _require_known(where: str, given: Any, known: Iterable[str]) -> None:
@@ -58,14 +62,24 @@ class SpecFile:
             raise ModelError(f"Cannot read the spec file {path}: {error}") from error
         builder = found.pop("model", None)
         if not isinstance(builder, str) or builder not in BUILDERS:
-            raise ModelError(f"{path} needs a line such as model = \"rasch\"; choose from {', '.join(BUILDERS)}.")
+            raise ModelError(
+                f'{path} needs a line such as model = "rasch"; choose from {", ".join(BUILDERS)}.'
+            )
         _require_known(str(path), found, {*_arguments(BUILDERS[builder]), *_MIXTURE, "fit"})
         data, fit, priors = (found.pop(name, {}) for name in ("data", "fit", "priors"))
-        _require_known("[data]", data, {*_arguments(read_responses, Responses.from_long, Responses.from_wide), "dataset"})
+        _require_known(
+            "[data]", data, {*_arguments(read_responses, Responses.from_long, Responses.from_wide), "dataset"}
+        )
         _require_known("[fit]", fit, _arguments(Model.fit))
-        if not isinstance(priors, dict) or not all(isinstance(own, dict) and "distribution" in own for own in priors.values()):
-            raise ModelError('Each entry of [priors] must be like coef = { distribution = "Normal", sigma = 1 }.')
-        return cls(Path(path).parent, builder, found, {key: Prior(**own) for key, own in priors.items()}, data, fit)
+        if not isinstance(priors, dict) or not all(
+            isinstance(own, dict) and "distribution" in own for own in priors.values()
+        ):
+            raise ModelError(
+                'Each entry of [priors] must be like coef = { distribution = "Normal", sigma = 1 }.'
+            )
+        return cls(
+            Path(path).parent, builder, found, {key: Prior(**own) for key, own in priors.items()}, data, fit
+        )
 
     @property
     def files(self) -> list[Path]:
@@ -75,14 +89,18 @@ class SpecFile:
 
     def responses(self, path: str | Path | None = None) -> Responses:
         """The data in the file `path`, or else that which the spec names."""
-        keywords = {key: self.folder / str(value) if key in _DATA_FILES else value for key, value in self.data.items()}
+        keywords = {
+            key: self.folder / str(value) if key in _DATA_FILES else value for key, value in self.data.items()
+        }
         dataset, own = keywords.pop("dataset", None), keywords.pop("path", None)
         if path or own:
             formulas = " ".join(str(self.arguments.get(name, "")) for name in _FORMULAS)
             columns = [name.strip("`") for name in re.findall(NAME, formulas)]
             return read_responses(path or own, **{"columns": columns} | keywords)
         if dataset not in _DATASETS:
-            raise DataError(f"Give a data file, or under [data] a path or a dataset ({', '.join(_DATASETS)}).")
+            raise DataError(
+                f"Give a data file, or under [data] a path or a dataset ({', '.join(_DATASETS)})."
+            )
         build = Responses.from_long if "response" in keywords else Responses.from_wide
         _require_known("[data], with a dataset,", keywords, _arguments(build))
         return build(getattr(datasets, dataset)(), **keywords)
@@ -92,8 +110,16 @@ class SpecFile:
         if "anchors" in arguments:
             arguments["anchors"] = read_table(self.folder / arguments["anchors"], ["item"])
         if isinstance(arguments.get("guessing"), dict):
-            arguments["guessing"] = pd.Series(arguments["guessing"]).rename({str(item): item for item in data.items})
+            arguments["guessing"] = pd.Series(arguments["guessing"]).rename(
+                {str(item): item for item in data.items}
+            )
         classes = {key: value for key, value in self.arguments.items() if key in _MIXTURE}
-        own = {key: prior for key, prior in self.priors.items() if classes and key.startswith(("membership", "class_mean"))}
-        base = BUILDERS[self.builder](data, **arguments, priors={key: self.priors[key] for key in self.priors if key not in own})  # type: ignore[operator]
+        own = {
+            key: prior
+            for key, prior in self.priors.items()
+            if classes and key.startswith(("membership", "class_mean"))
+        }
+        base = BUILDERS[self.builder](
+            data, **arguments, priors={key: self.priors[key] for key in self.priors if key not in own}
+        )  # type: ignore[operator]
         return mixture(base, **classes, priors=own) if classes else base

@@ -168,7 +168,12 @@ def _join(own: pd.DataFrame, table: Any, names: list[Hashable], role: str) -> pd
 
 
 def assemble(
-    stacked: Stacked, layout: Layout, coding: Coding, person_table: Any, item_table: Any, levels: dict[str, str] | None = None
+    stacked: Stacked,
+    layout: Layout,
+    coding: Coding,
+    person_table: Any,
+    item_table: Any,
+    levels: dict[str, str] | None = None,
 ) -> dict[str, Any]:
     """The fields of a `Responses`. A covariate is kept at its level in `levels`, or else at the highest that fits."""
     items = stacked.item_table.index
@@ -190,7 +195,9 @@ def assemble(
         level = next((role for role in ids if is_nested(ids[role][rows], codes)), None)
         if levels is not None:
             if levels.get(name) == "person" and level != "person":
-                raise DataError(f"Column {name!r} was the same for all of a person's responses, and is not here.")
+                raise DataError(
+                    f"Column {name!r} was the same for all of a person's responses, and is not here."
+                )
             if levels.get(name, "item") == "item":
                 continue
             level = "person" if levels[name] == "person" else None

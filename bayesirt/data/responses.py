@@ -308,7 +308,12 @@ class Responses(Summarised):
         """The same persons and items with only some responses."""
         arrays = {name: getattr(self, name)[rows] for name in ("person", "item", "score", "source_rows")}
         options = None if self.options is None else self.options[rows]
-        return replace(self, **arrays, options=options, response_table=self.response_table.iloc[rows].reset_index(drop=True))
+        return replace(
+            self,
+            **arrays,
+            options=options,
+            response_table=self.response_table.iloc[rows].reset_index(drop=True),
+        )
 
     def item_statistics(self) -> pd.DataFrame:
         """Classical statistics, for a look before fitting.

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bayesirt.data.classical import CLEAR
+from bayesirt.data.classical import CLEAR, correlations, rest_scores
 from bayesirt.data.responses import Responses
 from bayesirt.errors import DataError, listing, warn
 
@@ -27,8 +27,13 @@ def require_binary(data: Responses) -> None:
     )
 
 
-def warn_of_oddities(data: Responses, categories: np.ndarray, estimated: np.ndarray) -> None:
-    """Warn of what would weaken or mislead the estimates. `estimated` marks the items not anchored."""
+def warn_of_oddities(
+    data: Responses, categories: np.ndarray, estimated: np.ndarray, scorer: np.ndarray
+) -> None:
+    """Warn of what would weaken or mislead the estimates.
+
+    `estimated` marks the items not anchored, and `scorer` numbers each response's person and trait.
+    """
     width = categories.max()
     used = np.bincount(data.item.astype(np.int64) * width + data.score, minlength=len(categories) * width)
     used = used.reshape(-1, width) > 0
@@ -50,8 +55,8 @@ def warn_of_oddities(data: Responses, categories: np.ndarray, estimated: np.ndar
             "prior. To merge categories, or to give an item its own scale, use scores=."
         )
 
-    table = data.item_statistics()
-    backwards = table.index[table["item_rest"] < -CLEAR / np.sqrt(table["n_responses"].clip(lower=1))]
+    rest = correlations(data.item, data.score, rest_scores(scorer, data.item, data.score), len(categories))
+    backwards = data.items[rest * np.sqrt(data.counts("item")) < -CLEAR]
     if len(backwards):
         warn(
             f"Items {listing(backwards, 10)} correlate negatively with the other items, which the model "

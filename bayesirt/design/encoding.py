@@ -90,7 +90,9 @@ class Encoding:
         """Code rows. An absent column gets any value, so the caller must mask the terms that read it."""
         if not self.example:
             return sparse.csr_array(np.ones((len(frame), len(self.labels))))
-        rows = pd.DataFrame({name: frame.get(name, value) for name, value in self.example.items()}, frame.index)
+        rows = pd.DataFrame(
+            {name: frame.get(name, value) for name, value in self.example.items()}, frame.index
+        )
         for name in rows:
             if rows[name].hasnans:
                 raise DataError(f"Column {name!r} is blank in rows {listing(rows.index[rows[name].isna()])}.")

@@ -70,18 +70,24 @@ def fixed_term(
     priors = []
     for at in kept:
         default = default_coefficient(context.parameter, standard.constant[at], standard.units[at])
-        priors.append(context.book.choose(name, "coef", default, encoding.labels[at], label(encoding.products[at])))
+        priors.append(
+            context.book.choose(name, "coef", default, encoding.labels[at], label(encoding.products[at]))
+        )
     labels = pd.Index([encoding.labels[at] for at in kept])
     basis, units, constant = standard.basis[kept][:, kept], standard.units[kept], standard.constant[kept]
     dim = f"{context.parameter}_term"
-    return Coefficients(name, context.parameter, dim, labels, tuple(priors), basis, units, constant, context.classes), term
+    return Coefficients(
+        name, context.parameter, dim, labels, tuple(priors), basis, units, constant, context.classes
+    ), term
 
 
 def centred(context: Context, term: Term, skip: np.ndarray | None = None, by: Grouping | None = None) -> Term:
     """The term less its average, within each level of `by`. Columns marked in `skip` stay as they are."""
     frame, weights = training_rows(context.data, term.columns.union(by.columns if by else ()), context.role)
     which = np.zeros(len(frame), dtype=int) if by is None else by.codes(frame)
-    shares = sparse.diags_array(weights / np.bincount(which, weights)[which]) @ one_hot(which, which.max() + 1)
+    shares = sparse.diags_array(weights / np.bincount(which, weights)[which]) @ one_hot(
+        which, which.max() + 1
+    )
     means = shares.T @ term.operator(frame).matrix
     if skip is not None:
         means = means @ sparse.diags_array(1.0 - skip)
@@ -93,7 +99,9 @@ def grouping_of(context: Context, columns: tuple[str, ...]) -> Grouping:
     data = context.data
     if len(columns) > 1:
         codes = data.cells(columns)[1]
-        columns = next(((name,) for name in reversed(columns) if is_nested(data.cells([name])[1], codes)), columns)
+        columns = next(
+            ((name,) for name in reversed(columns) if is_nested(data.cells([name])[1], codes)), columns
+        )
     return Grouping.learn(columns, training_rows(data, columns, context.role)[0])
 
 

@@ -61,21 +61,27 @@ def _collapse(surface: Surface, dense: np.ndarray, large: np.ndarray) -> tuple[n
         direction = np.zeros(len(surface.x))
         direction[position] = 1
         if len(large):
-            follow[:, j] = -scale * cg(system, scale * surface.bend(direction)[large], rtol=3e-3, maxiter=30)[0]
+            follow[:, j] = (
+                -scale * cg(system, scale * surface.bend(direction)[large], rtol=3e-3, maxiter=30)[0]
+            )
             direction[large] = follow[:, j]
         bent[:, j] = surface.bend(direction) + precision * direction
     joint = bent[dense] + follow.T @ bent[large]
     # Where the likelihood curves the wrong way, fall back on the prior.
     sd = np.minimum(surface.prior_sd[dense], 10)
     values, vectors = linalg.eigh(((joint + joint.T) / 2 - np.diag(precision[dense])) * np.outer(sd, sd))
-    return (vectors * np.maximum(values, 0)) @ vectors.T / np.outer(sd, sd) + np.diag(precision[dense]), follow
+    return (vectors * np.maximum(values, 0)) @ vectors.T / np.outer(sd, sd) + np.diag(
+        precision[dense]
+    ), follow
 
 
 def factorise(surface: Surface) -> Packed:
     """The constants of the whitening kernel."""
     blocks = blocks_of(surface.likelihood)
     dense_blocks, large_blocks = _arrange(blocks, len(surface.likelihood.layout.design.data))
-    dense, large = (np.concatenate([np.zeros(0, int), *(b.index for b in part)]) for part in (dense_blocks, large_blocks))
+    dense, large = (
+        np.concatenate([np.zeros(0, int), *(b.index for b in part)]) for part in (dense_blocks, large_blocks)
+    )
     joint, follow = _collapse(surface, dense, large)
     order, precision = np.concatenate([dense, large]), surface.prior_sd**-2
     curvature, linear = np.zeros(len(order)), np.zeros(len(order))
@@ -101,14 +107,20 @@ def factorise(surface: Surface) -> Packed:
     start = 0
     for block in (*dense_blocks, *large_blocks):
         stop = start + len(block.index)
-        own, vectors = couplings[start] if start < len(dense) else (coupling[start - len(dense) : stop - len(dense)], None)
+        own, vectors = (
+            couplings[start]
+            if start < len(dense)
+            else (coupling[start - len(dense) : stop - len(dense)], None)
+        )
         if block.effects is not None:
             # The kernel adds the prior's precision at the current SD.
             curvature[start:stop] = np.maximum(curvature[start:stop] - precision[block.index], 0)
         at = sum(map(np.size, matrices))
         column = block.column if block.effects is not None and block.effects.correlation else 0
         row = rows[int(block.index[0])] if block.effects is not None else -1
-        fields.append([start, stop - start, own.shape[1], at, -1 if vectors is None else at + own.size, row, column])
+        fields.append(
+            [start, stop - start, own.shape[1], at, -1 if vectors is None else at + own.size, row, column]
+        )
         matrices += [own.ravel()] if vectors is None else [own.ravel(), vectors.ravel()]
         start = stop
     return Packed.of(
@@ -127,7 +139,9 @@ def whitened(surface: Surface, packed: Packed, x: np.ndarray) -> np.ndarray:
     size, factor = surface.likelihood.layout.size, []
     for block in blocks_of(surface.likelihood):
         if block.effects is not None:
-            factor += [0.0] * (block.column if block.effects.correlation else 0) + [surface.prior_sd[block.index[0]]]
+            factor += [0.0] * (block.column if block.effects.correlation else 0) + [
+                surface.prior_sd[block.index[0]]
+            ]
 
     def forward(z: np.ndarray) -> np.ndarray:
         return whitening.forward(np.concatenate([z, factor]), packed.ints, packed.floats)
@@ -137,5 +151,7 @@ def whitened(surface: Surface, packed: Packed, x: np.ndarray) -> np.ndarray:
         return whitening.pullback(joined, packed.ints, packed.floats)[:size]
 
     origin = forward(np.zeros(size))
-    linear = LinearOperator((size, size), lambda z: (forward(z) - origin)[1 : 1 + size], transposed, dtype=float)
+    linear = LinearOperator(
+        (size, size), lambda z: (forward(z) - origin)[1 : 1 + size], transposed, dtype=float
+    )
     return lsqr(linear, x[:size] - origin[1 : 1 + size], iter_lim=500)[0]

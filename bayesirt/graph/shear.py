@@ -71,7 +71,10 @@ class Shear:
     @property
     def key(self) -> tuple[bytes, ...]:
         """What a graph holds of it as constants."""
-        return tuple(array.tobytes() for array in (self.index, self.matrix.indptr, self.matrix.indices, self.matrix.data))
+        return tuple(
+            array.tobytes()
+            for array in (self.index, self.matrix.indptr, self.matrix.indices, self.matrix.data)
+        )
 
     def apply(self, x: Any, sds: dict[str, Any], vector: Callable[[np.ndarray], Any]) -> tuple[Any, Any]:
         """The sheared vector, and the change in log density. `vector` brings numbers into the graph."""

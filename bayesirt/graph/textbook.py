@@ -47,7 +47,9 @@ def _coefficients(design: Design, variable: Coefficients, dims: tuple[str, ...])
 
 
 def _effects(design: Design, effects: Effects, dims: tuple[str, ...]) -> Any:
-    sd, factor = add_scales(design, effects, lambda name, n, eta: pm.LKJCorr(f"{name}_cholesky", n=n, eta=eta))
+    sd, factor = add_scales(
+        design, effects, lambda name, n, eta: pm.LKJCorr(f"{name}_cholesky", n=n, eta=eta)
+    )
     standard = pm.Normal(f"{effects.prefix}_z", dims=dims)
     if effects.width == 1:
         return standard * sd
@@ -84,4 +86,13 @@ def _observe_mixture(design: Design, values: dict[str, Any], rows: Rows, where: 
 
     log_shares = log_class_priors(design, values, PYTENSOR, design.data.table("person"))
     log_p = rows.log_probabilities(values, PYTENSOR)
-    pm.CustomDist("response", log_p, log_shares, logp=logp, random=random, signature="(k,n,c),(k,p)->(n)", dtype="int64", **where)
+    pm.CustomDist(
+        "response",
+        log_p,
+        log_shares,
+        logp=logp,
+        random=random,
+        signature="(k,n,c),(k,p)->(n)",
+        dtype="int64",
+        **where,
+    )

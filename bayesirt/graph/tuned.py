@@ -77,7 +77,11 @@ class Tuning:
 
     def for_users(self) -> "Tuning":
         """Without a shear of fixed items. Its Jacobian would move what `pm.find_MAP` finds off the true mode."""
-        return self if self.shear is None or isinstance(self.shear.variable, Effects) else replace(self, shear=None)
+        return (
+            self
+            if self.shear is None or isinstance(self.shear.variable, Effects)
+            else replace(self, shear=None)
+        )
 
     def on(self, grid: Grid) -> "Tuning":
         return replace(self, likelihood=self.likelihood.on(grid))
@@ -122,7 +126,9 @@ def _lkj(name: str, n: int, eta: float) -> Any:
 def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
     """A fresh model. Without `results` it leaves out the named parameters, which a fit computes itself."""
     layout, design = tuning.likelihood.layout, tuning.likelihood.layout.design
-    with pm.Model(coords=naming.coordinates(design) | {"coordinate": range(layout.size)}, check_bounds=False) as model:
+    with pm.Model(
+        coords=naming.coordinates(design) | {"coordinate": range(layout.size)}, check_bounds=False
+    ) as model:
         numbers, factors, log_sds, sds = _Numbers(), [], [], {}
         for effects in design.effects:
             sd, factor = add_scales(design, effects, _lkj, numbers.scalar)
@@ -130,14 +136,22 @@ def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
             if effects.name not in layout.places:
                 log_sds = [pt.log(sd).ravel()] if layout.n_log_sds else []
             else:
-                factors.append(sd if factor is None else (sd[:, None] * factor)[np.tril_indices(effects.width)])
+                factors.append(
+                    sd if factor is None else (sd[:, None] * factor)[np.tril_indices(effects.width)]
+                )
 
         x = pt.zeros(0)
         if layout.size:
-            n_factors = sum(e.width * (e.width + 1) // 2 if e.correlation else e.width for e in design.effects if e.name in layout.places)
+            n_factors = sum(
+                e.width * (e.width + 1) // 2 if e.correlation else e.width
+                for e in design.effects
+                if e.name in layout.places
+            )
             joined = pt.concatenate([pm.Flat("whitened", dims="coordinate"), *factors])
             joined = pt.specify_shape(joined, layout.size + n_factors)
-            out = ops.Whiten(ops.WHITEN, 1 + 3 * layout.size)(joined, *_constants("whitening", tuning.whitening))
+            out = ops.Whiten(ops.WHITEN, 1 + 3 * layout.size)(
+                joined, *_constants("whitening", tuning.whitening)
+            )
             x, density = out[1 : 1 + layout.size], out[0]
             if tuning.shear is not None:
                 x, change = tuning.shear.apply(x, sds, numbers.vector)
@@ -146,10 +160,17 @@ def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
             pm.Potential("effects_prior_and_jacobian", density)
             _add_coefficient_priors(tuning.likelihood, x, numbers)
 
-        kernel = ops.LogLikelihood(ops.INTEGRATED if layout.integrated else ops.EXPLICIT, 1 + layout.size + layout.n_log_sds)
-        pm.Potential("log_likelihood", kernel(pt.concatenate([x, *log_sds]), *_constants("likelihood", tuning.likelihood.packed))[0])
+        kernel = ops.LogLikelihood(
+            ops.INTEGRATED if layout.integrated else ops.EXPLICIT, 1 + layout.size + layout.n_log_sds
+        )
+        pm.Potential(
+            "log_likelihood",
+            kernel(pt.concatenate([x, *log_sds]), *_constants("likelihood", tuning.likelihood.packed))[0],
+        )
         if results:
-            natural = PYTENSOR.product(x, layout.to_natural[: layout.size, : layout.size]) if layout.size else x
+            natural = (
+                PYTENSOR.product(x, layout.to_natural[: layout.size, : layout.size]) if layout.size else x
+            )
             add_results(design, {name: natural[place] for name, place in layout.places.items()})
     return model
 
@@ -174,7 +195,13 @@ def structure(tuning: Tuning) -> tuple[Any, ...]:
     layout = tuning.likelihood.layout
     parts: list[Any] = [layout.integrated, layout.size, layout.n_log_sds, tuning.shear and tuning.shear.key]
     for variable in layout.design.coefficients:
-        parts.append((int(layout.places[variable.name].flat[0]), layout.design.copies(variable), *variable.standard_priors()[0]))
+        parts.append(
+            (
+                int(layout.places[variable.name].flat[0]),
+                layout.design.copies(variable),
+                *variable.standard_priors()[0],
+            )
+        )
     for effects in layout.design.effects:
         families = (sd.distribution if isinstance(sd, Prior) else None for sd in effects.sds)
         parts.append((effects.prefix, layout.design.sd_copies(effects), effects.correlation, *families))

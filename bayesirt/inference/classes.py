@@ -23,10 +23,18 @@ def item_differences(design: Design, values: Values, first: int, second: int) ->
     """
     names = ("easiness", "discrimination", *design.extras)
     found = {name: evaluate(at_items(design.predictors[name], design.data), values) for name in names}
-    differences = {name: own[..., second, :] - own[..., first, :] for name, own in found.items() if own.shape[-2:-1] == (design.classes,)}
+    differences = {
+        name: own[..., second, :] - own[..., first, :]
+        for name, own in found.items()
+        if own.shape[-2:-1] == (design.classes,)
+    }
     if "easiness" in differences:
         slope = np.exp(found["discrimination"])
-        slope = (slope[..., first, :] + slope[..., second, :]) / 2 if "discrimination" in differences else slope.reshape(*slope.shape[:-2], -1)
+        slope = (
+            (slope[..., first, :] + slope[..., second, :]) / 2
+            if "discrimination" in differences
+            else slope.reshape(*slope.shape[:-2], -1)
+        )
         shift = differences["easiness"].sum(axis=-1, keepdims=True) / slope.sum(axis=-1, keepdims=True)
         differences |= {"easiness": differences["easiness"] - slope * shift, "shift": shift}
     return differences

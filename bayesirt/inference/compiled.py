@@ -51,7 +51,10 @@ def _callback(function: Any) -> Any:
 
 def _data(model: pm.Model) -> list[np.ndarray]:
     empty = (np.zeros(2, np.int32 if name.endswith("ints") else float) for name in _DATA)
-    return [model[name].get_value(borrow=True) if name in model else none for name, none in zip(_DATA, empty, strict=True)]
+    return [
+        model[name].get_value(borrow=True) if name in model else none
+        for name, none in zip(_DATA, empty, strict=True)
+    ]
 
 
 def _buffer(data: list[np.ndarray]) -> np.ndarray:
@@ -72,7 +75,9 @@ class Compiled:
     def size(self) -> int:
         return max(place.stop for place in self.places.values())
 
-    def for_nutpie(self, model: pm.Model, starts: dict[str, np.ndarray], rivals: list[np.ndarray]) -> CompiledPyMCModel:
+    def for_nutpie(
+        self, model: pm.Model, starts: dict[str, np.ndarray], rivals: list[np.ndarray]
+    ) -> CompiledPyMCModel:
         """With the data of `model`. Chains start at random about the SDs in `starts`, and a mode or its `rivals`."""
         centres, widths = np.zeros(self.size), np.full(self.size, 0.5)
         for name, place in self.places.items():
@@ -143,7 +148,9 @@ def _compile(model: pm.Model, keep: list[str]) -> Compiled:
 
     def function(outputs: list[Any]) -> Any:
         with model:
-            compiled = pm.compile([point, *data], clone_replace(outputs, swaps), mode="NUMBA", on_unused_input="ignore")
+            compiled = pm.compile(
+                [point, *data], clone_replace(outputs, swaps), mode="NUMBA", on_unused_input="ignore"
+            )
         return compiled.vm.jit_fn
 
     with pytensor.config.change_flags(cxx=""):

@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import psutil
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
@@ -20,6 +21,7 @@ from bayesirt.inference.classes import class_problems
 from bayesirt.inference.diagnostics import MAX_R_HAT, MIN_ESS, Diagnosis, diagnose
 from bayesirt.inference.relabel import relabel
 from bayesirt.inference.samplers import SAMPLERS, Settings, Target, Trace, sample
+from bayesirt.kernels.layout import Layout
 from bayesirt.kernels.likelihood import obstacle_to_integration
 
 logger = logging.getLogger("bayesirt")
@@ -29,6 +31,7 @@ MAX_DRAWS = 8000
 MAX_RUNS = 5
 TARGET_ACCEPTS = (0.8, 0.95, 0.99)
 _CHECKED_DRAWS = 20
+_COPIES = 4
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,13 @@ class Request:
         )
 
 
+def _memory_needed(design: Design, request: Request, settings: Settings) -> float:
+    """Bytes for the draws: the sampler's copies, warm-up included, and the results made from them."""
+    integrated = request.integrate and obstacle_to_integration(design) is None
+    size = Layout(design, integrated).size + len(design.data.items) * design.classes
+    return 8.0 * settings.chains * (settings.draws + settings.tune) * size * _COPIES
+
+
 def _scale_names(design: Design) -> list[str]:
     return [name for name in naming.variable_dims(design) if name not in design.variables]
 
@@ -153,6 +163,12 @@ def run(design: Design, request: Request) -> Sampled:
     seed = int(np.random.SeedSequence().generate_state(1)[0] if request.seed is None else request.seed)
     seeds = np.random.SeedSequence(seed).generate_state(2 * MAX_RUNS).tolist()
     settings, notes, seconds = request.first_settings(), list[str](), 0.0
+    needed, memory = _memory_needed(design, request, settings), psutil.virtual_memory().total
+    if needed > memory:
+        raise ModelError(
+            f"{settings.chains} chains of {settings.draws:,} draws need about {needed / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f} GB. Ask for fewer draws or chains, or fit a sample of the persons and score() the rest."
+        )
     # The chains have a core each, and the small matrices here gain nothing from more threads.
     with threadpool_limits(1, "blas"):
         tuning = Tuning.of(design) if request.integrate else None
@@ -160,13 +176,23 @@ def run(design: Design, request: Request) -> Sampled:
             trace = sample(_target(design, tuning), settings, seeds[len(notes)])
             seconds += trace.seconds
             if trace.finished and len(notes) + 1 < len(seeds) and (better := _regridded(tuning, trace)):
-                tuning, reason = better, "The quadrature grid fell short, so the model was refitted on a better one."
+                tuning, reason = (
+                    better,
+                    "The quadrature grid fell short, so the model was refitted on a better one.",
+                )
             else:
                 values = _values(design, tuning, trace)
                 diagnosis = diagnose(design, values, trace.statistics)
                 again = _escalated(settings, request, diagnosis)
                 # More draws cannot fill an empty class.
-                if again is None or not trace.finished or len(notes) + 1 >= MAX_RUNS or class_problems(design, values):
+                if (
+                    again is None
+                    or not trace.finished
+                    or len(notes) + 1 >= MAX_RUNS
+                    or class_problems(design, values)
+                ):
+                    break
+                if _memory_needed(design, request, again[0]) > memory / 2:
                     break
                 settings, reason = again
             notes.append(reason)
@@ -177,7 +203,17 @@ def run(design: Design, request: Request) -> Sampled:
     path, reason = ("explicit", obstacle) if obstacle else ("integrated", "each person is integrated out")
     if tuning is None:
         path, reason = "textbook", "integrate=False"
-    record = Record(path, reason, seed, settings.sampler, settings.tune, settings.target_accept, seconds, trace.finished, tuple(notes))
+    record = Record(
+        path,
+        reason,
+        seed,
+        settings.sampler,
+        settings.tune,
+        settings.target_accept,
+        seconds,
+        trace.finished,
+        tuple(notes),
+    )
     return Sampled(values, trace.statistics, record, with_record(diagnosis, record))
 
 

@@ -88,7 +88,12 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
     arrays = [tree["posterior"][name].isel(kept).to_numpy() for name in ([POINT] if tuned else target.keep)]
     draws = dict(zip(target.keep, tuned.expand(target.model, *arrays) if tuned else arrays, strict=True))
     statistics = statistics.isel(kept).assign_coords(chain=np.arange(len(kept["chain"])))  # type: ignore[arg-type]
-    return Trace(draws, statistics, seconds, finished=bool(length * statistics.sizes["chain"] == settings.draws * settings.chains))
+    return Trace(
+        draws,
+        statistics,
+        seconds,
+        finished=bool(length * statistics.sizes["chain"] == settings.draws * settings.chains),
+    )
 
 
 def _with_nutpie(compiled: Any, settings: Settings, seed: int) -> xr.DataTree:

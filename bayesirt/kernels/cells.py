@@ -84,7 +84,9 @@ def integrated_cells(design: Design) -> Cells:
         persons[slots.LOG_SD] = Linear(spread.offset + np.log(sd), spread.operators)
     else:
         ones = sparse.csr_array(np.ones((len(rows), 1)))
-        persons[slots.LOG_SD] = Linear(spread.offset, (*spread.operators, Operator(LOG_SD, ones, ones[:, :0], ones[:0])))
+        persons[slots.LOG_SD] = Linear(
+            spread.offset, (*spread.operators, Operator(LOG_SD, ones, ones[:, :0], ones[:0]))
+        )
     return Cells(design, dict(enumerate(p.at(items) for p in predictors)), persons, item_cell, person_cell)
 
 
@@ -100,6 +102,8 @@ def explicit_cells(design: Design) -> Cells:
     predictors = [used["discrimination"], Predictor(), easiness, *(used[name] for name in design.extras)]
     items, item_cell = _item_cells(design, predictors)
     own = [ability, used["spread"], used["own"]]
-    persons, person_cell = design.data.cells(frozenset[str]().union(*(predictor.columns for predictor in own)))
+    persons, person_cell = design.data.cells(
+        frozenset[str]().union(*(predictor.columns for predictor in own))
+    )
     tables = dict(enumerate(p.at(items) for p in predictors)), dict(enumerate(p.at(persons) for p in own))
     return Cells(design, *tables, item_cell, person_cell)

@@ -68,7 +68,18 @@ def condition(
             cell, pattern = cells[unit], patterns[unit]
             mean, precision = persons[k, slots.MEAN, cell], priors[k, 0, cell]
             top, mass, moment, second = weigh(
-                table, parts, starts[pattern], starts[pattern + 1], nodes, first[k, cell], width, mean, precision, totals[unit], weights, k
+                table,
+                parts,
+                starts[pattern],
+                starts[pattern + 1],
+                nodes,
+                first[k, cell],
+                width,
+                mean,
+                precision,
+                totals[unit],
+                weights,
+                k,
             )
             edge = max(edge, max(weights[k, 0], weights[k, width - 1]))
             total = 0.0

@@ -118,7 +118,11 @@ def cell_priors(persons: np.ndarray, nodes: np.ndarray, edges: np.ndarray) -> np
         for k in range(n_classes):
             log_sd = max(persons[k, slots.LOG_SD, cell], MIN_LOG_SD)
             log_share = persons[k, slots.MEMBERSHIP, cell] - top - log_total
-            out[k, 0, cell], out[k, 1, cell], out[k, 2, cell] = exp(-log_sd), exp(log_share), log_share - log_sd
+            out[k, 0, cell], out[k, 1, cell], out[k, 2, cell] = (
+                exp(-log_sd),
+                exp(log_share),
+                log_share - log_sd,
+            )
     for k in range(n_classes):
         log_step = np.log((nodes[edges[k] + 1] - nodes[edges[k]]) / np.sqrt(2 * np.pi))
         for cell in range(n_cells):
@@ -195,7 +199,18 @@ def _sum_units(
         for k in range(n_classes):
             mean, precision = persons[k, slots.MEAN, cell], priors[k, 0, cell]
             top, found[k, 1], found[k, 2], found[k, 3] = weigh(
-                table, parts, start, stop, nodes, first[k, cell], widths[k], mean, precision, totals[unit], weights, k
+                table,
+                parts,
+                start,
+                stop,
+                nodes,
+                first[k, cell],
+                widths[k],
+                mean,
+                precision,
+                totals[unit],
+                weights,
+                k,
             )
             found[k, 0] = top + priors[k, 2, cell]
             best = max(best, found[k, 0])

@@ -103,9 +103,13 @@ def unit_parts(cells: Cells, shortcuts: bool) -> tuple[dict[int, Any], np.ndarra
         return Sums.plan(owners[data.person[at]], rows[at], data.item[at], uses, n_rows)
 
     everything = np.arange(len(data))
-    parts |= plan(everything, row, examples, np.bincount(pattern[members]), row.max() + 1).packed(slots.PATTERNS)
+    parts |= plan(everything, row, examples, np.bincount(pattern[members]), row.max() + 1).packed(
+        slots.PATTERNS
+    )
     if shortcut == slots.WEIGHTED_SCORE:
-        parts |= plan(right, cells.item_cell, members, np.ones(len(members)), cells.n_item_cells).packed(slots.CORRECT)
+        parts |= plan(right, cells.item_cell, members, np.ones(len(members)), cells.n_item_cells).packed(
+            slots.CORRECT
+        )
     return parts | {
         slots.SHAPE: cells.shape(shortcut),
         slots.UNIT_PATTERN: pattern[members],

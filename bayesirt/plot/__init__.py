@@ -4,4 +4,13 @@ from bayesirt.plot.curves import information, item_curves
 from bayesirt.plot.estimates import caterpillar, class_profiles, dif, variances, wright_map
 from bayesirt.plot.sampling import convergence
 
-__all__ = ["caterpillar", "class_profiles", "convergence", "dif", "information", "item_curves", "variances", "wright_map"]
+__all__ = [
+    "caterpillar",
+    "class_profiles",
+    "convergence",
+    "dif",
+    "information",
+    "item_curves",
+    "variances",
+    "wright_map",
+]

@@ -20,7 +20,9 @@ MAX_PANELS = 100
 _NAMED_LINES = 7
 
 
-def item_curves(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None) -> Figure:
+def item_curves(
+    fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None
+) -> Figure:
     """Each item's response curves with credible bands, and the observed proportions as dots.
 
     Parameters
@@ -40,34 +42,52 @@ def item_curves(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob:
     classes = [list(range(design.classes))] if is_binary else [[k] for k in range(design.classes)]
     if items is None and len(chosen) > (shown := _DEFAULT_PANELS // len(classes)):
         order = np.argsort(fit.data.item_statistics()["proportion"].to_numpy())
-        chosen, note = order[np.linspace(0, len(order) - 1, shown).round().astype(int)], f"\n{shown} of {len(order):,} items, from hard to easy"
+        chosen, note = (
+            order[np.linspace(0, len(order) - 1, shown).round().astype(int)],
+            f"\n{shown} of {len(order):,} items, from hard to easy",
+        )
     if not 0 < len(chosen) <= MAX_PANELS:
         raise ModelError(f"Choose from 1 to {MAX_PANELS} items for one figure.")
 
     curves, labels = Curves(fit.posterior), category_labels(design)
-    figure, grid = panels(len(chosen) * len(classes), 4 if len(chosen) != 5 else 3, (2.5, 1.9), sharex=True, sharey=True)
+    figure, grid = panels(
+        len(chosen) * len(classes), 4 if len(chosen) != 5 else 3, (2.5, 1.9), sharex=True, sharey=True
+    )
     for axes, (item, together) in zip(grid, ((item, own) for item in chosen for own in classes), strict=True):
         probabilities = curves.probabilities(item)
         for k in together:
             observed = curves.observed(item, k)
             for category in [1] if is_binary else range(probabilities.shape[-1]):
-                shade, name = (colour(k), f"class {k + 1}") if is_binary else (colour(category), text(labels[item][category]))
+                shade, name = (
+                    (colour(k), f"class {k + 1}")
+                    if is_binary
+                    else (colour(category), text(labels[item][category]))
+                )
                 band(axes, curves.grid, probabilities[:, k, :, category], width, shade, name)
                 axes.scatter(observed.index, observed[category], s=9, color=shade, zorder=3)
-        axes.set_title(text(design.data.items[item]) + (f", class {together[0] + 1}" if len(classes) > 1 else ""), fontsize=9)
+        axes.set_title(
+            text(design.data.items[item]) + (f", class {together[0] + 1}" if len(classes) > 1 else ""),
+            fontsize=9,
+        )
         axes.set_ylim(-0.03, 1.03)
     if len({labels[item] for item in chosen}) > 1 and not is_binary:
         for axes in grid:
-            axes.legend(fontsize=6, ncols=3, frameon=False, handlelength=1, columnspacing=0.8, loc="upper center")
+            axes.legend(
+                fontsize=6, ncols=3, frameon=False, handlelength=1, columnspacing=0.8, loc="upper center"
+            )
     elif design.classes > 1 or not is_binary:
-        figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9)
+        figure.legend(
+            *grid[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9
+        )
     figure.suptitle(f"Item curves with {width:.0%} bands; dots are observed proportions{note}", fontsize=11)
     figure.supxlabel("ability", fontsize=10)
     figure.supylabel("probability", fontsize=10)
     return figure
 
 
-def information(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None) -> Figure:
+def information(
+    fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None
+) -> Figure:
     """The information of each item, and of all together with a credible band, for each trait or class.
 
     Parameters
@@ -90,12 +110,22 @@ def information(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob:
         for number, item in enumerate(own):
             draws = curves.information(item)[:, k]
             total = total + draws
-            style = {"color": colour(number)} if len(own) <= _NAMED_LINES else {"color": colour(0), "alpha": 0.35, "linewidth": 0.7}
+            style = (
+                {"color": colour(number)}
+                if len(own) <= _NAMED_LINES
+                else {"color": colour(0), "alpha": 0.35, "linewidth": 0.7}
+            )
             left.plot(curves.grid, draws.mean(axis=0), label=text(design.data.items[item]), **style)  # type: ignore[arg-type]
         if len(own) <= _NAMED_LINES:
             left.legend(fontsize=7, frameon=False)
         band(right, curves.grid, np.asarray(total), width, colour(0))
-        which = f", class {k + 1}" if design.classes > 1 else f", {text(design.traits.levels[trait])}" if design.traits else ""
+        which = (
+            f", class {k + 1}"
+            if design.classes > 1
+            else f", {text(design.traits.levels[trait])}"
+            if design.traits
+            else ""
+        )
         left.set_title(f"Each item{which}", fontsize=10)
         right.set_title(f"All {len(own):,} items{which} ({width:.0%} band)", fontsize=10)
         for axes in (left, right):

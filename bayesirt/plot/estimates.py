@@ -21,7 +21,12 @@ _GUIDE: dict[str, Any] = {"color": "0.7", "linewidth": 0.8, "zorder": 0}
 
 
 def caterpillar(
-    fit: "Fit", group: str = "item", parameter: str | None = None, *, items: Iterable[Hashable] | None = None, ci_prob: float | None = None
+    fit: "Fit",
+    group: str = "item",
+    parameter: str | None = None,
+    *,
+    items: Iterable[Hashable] | None = None,
+    ci_prob: float | None = None,
 ) -> Figure:
     """Persons, items or schools from the highest estimate down, with their intervals.
 
@@ -39,10 +44,16 @@ def caterpillar(
     matplotlib.figure.Figure
     """
     name, levels, draws = level_draws(fit.posterior, group, parameter)
-    table = describe(draws, level(ci_prob), median=name.startswith(("difficulty", "threshold"))).set_axis(levels)
+    table = describe(draws, level(ci_prob), median=name.startswith(("difficulty", "threshold"))).set_axis(
+        levels
+    )
     if items is not None and levels is not fit.data.items:
         raise ModelError("items= goes with group='item'.")
-    table = table.sort_values("mean", ascending=False) if items is None else table.iloc[chosen_items(fit.posterior.design, items)]
+    table = (
+        table.sort_values("mean", ascending=False)
+        if items is None
+        else table.iloc[chosen_items(fit.posterior.design, items)]
+    )
     figure, (axes,) = panels(1, 1, (6.5, height_for(len(table))))
     intervals(axes, table["mean"], table["lower"], table["upper"], colour(0))
     name_rows(axes, table.index, group)
@@ -93,22 +104,47 @@ def wright_map(fit: "Fit", items: Iterable[Hashable] | None = None) -> Figure:
     -------
     matplotlib.figure.Figure
     """
-    design, joint, chosen = fit.posterior.design, Joint.of(fit.posterior, 40), chosen_items(fit.posterior.design, items)
-    places = fit.items().filter(regex=r"^(difficulty|threshold_\d+)$").to_numpy().reshape(len(fit.data.items), design.classes, -1)
+    design, joint, chosen = (
+        fit.posterior.design,
+        Joint.of(fit.posterior, 40),
+        chosen_items(fit.posterior.design, items),
+    )
+    places = (
+        fit.items()
+        .filter(regex=r"^(difficulty|threshold_\d+)$")
+        .to_numpy()
+        .reshape(len(fit.data.items), design.classes, -1)
+    )
     abilities, traits = joint.abilities(), design.item_traits[chosen]
     parts = [(k, trait) for k in range(design.classes) for trait in np.unique(traits)]
     height = height_for(np.bincount(traits).max())
-    figure, grid = panels(2 * len(parts), len(parts), (7 if len(parts) == 1 else 3.4, (height + 1.2) / 2), sharex=True, height_ratios=[1.2, height])
+    figure, grid = panels(
+        2 * len(parts),
+        len(parts),
+        (7 if len(parts) == 1 else 3.4, (height + 1.2) / 2),
+        sharex=True,
+        height_ratios=[1.2, height],
+    )
     for (k, trait), above, below in zip(parts, grid, grid[len(parts) :], strict=False):
         above.hist(abilities[:, trait][joint.member == k], bins=40, color=colour(0), alpha=0.6)
-        which = f"class {k + 1}" if design.classes > 1 else text(design.traits.levels[trait]) if design.traits else ""
+        which = (
+            f"class {k + 1}"
+            if design.classes > 1
+            else text(design.traits.levels[trait])
+            if design.traits
+            else ""
+        )
         above.set(yticks=[], ylabel="persons", title=which)
         own = chosen[traits == trait]
         own = own[np.argsort(-np.nanmean(places[own, k], axis=1))] if items is None else own
         for step in places[own, k].T:
-            intervals(below, step, np.nanmin(places[own, k], axis=1), np.nanmax(places[own, k], axis=1), colour(1))
+            intervals(
+                below, step, np.nanmin(places[own, k], axis=1), np.nanmax(places[own, k], axis=1), colour(1)
+            )
         name_rows(below, design.data.items[own], "item")
-    figure.supxlabel(f"ability, and item {'difficulty' if design.spec.family == 'binary' else 'thresholds'}", fontsize=10)
+    figure.supxlabel(
+        f"ability, and item {'difficulty' if design.spec.family == 'binary' else 'thresholds'}", fontsize=10
+    )
     return figure
 
 
@@ -128,19 +164,32 @@ def dif(fit: "Fit | pd.DataFrame", by: str | None = None, **options: Any) -> Fig
     """
     table = fit if isinstance(fit, pd.DataFrame) else fit.dif(str(by), **options)
     groups = list(table.groupby("groups", sort=False))
-    figure, grid = panels(len(groups), 3, (6.5 if len(groups) == 1 else 4.2, height_for(table.index.nunique())), sharex=True)
+    figure, grid = panels(
+        len(groups), 3, (6.5 if len(groups) == 1 else 4.2, height_for(table.index.nunique())), sharex=True
+    )
     for axes, (name, own) in zip(grid, groups, strict=True):
         own = own.sort_values("dif", ascending=False)
-        intervals(axes, own["dif"], own["dif_lower"], own["dif_upper"], [colour(int(flagged)) for flagged in own["flagged"]])
+        intervals(
+            axes,
+            own["dif"],
+            own["dif_lower"],
+            own["dif_upper"],
+            [colour(int(flagged)) for flagged in own["flagged"]],
+        )
         name_rows(axes, own.index, "item")
         axes.axvspan(-table.attrs["size"], table.attrs["size"], color="0.93", zorder=0)
         axes.axvline(0, **_GUIDE)
         axes.set_title(f"{text(table.attrs['by'])}: {text(name)}", fontsize=10)
-    figure.supxlabel(f"difference in easiness at equal ability ({table.attrs['ci_prob']:.0%} intervals; orange is flagged)", fontsize=10)
+    figure.supxlabel(
+        f"difference in easiness at equal ability ({table.attrs['ci_prob']:.0%} intervals; orange is flagged)",
+        fontsize=10,
+    )
     return figure
 
 
-def class_profiles(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None) -> Figure:
+def class_profiles(
+    fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None
+) -> Figure:
     """Each item's easiness in each latent class; for ordinal items, the mean over its steps.
 
     Parameters
@@ -157,12 +206,21 @@ def class_profiles(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_pr
     design, width = fit.posterior.design, level(ci_prob)
     if design.classes == 1:
         raise ModelError("Class profiles need a mixture of two classes or more.")
-    tables = [describe(level_draws(fit.posterior, "item", f"easiness_{k + 1}")[2], width) for k in range(design.classes)]
-    order = np.argsort((tables[0]["mean"] - tables[1]["mean"]).to_numpy()) if items is None else chosen_items(design, items)
+    tables = [
+        describe(level_draws(fit.posterior, "item", f"easiness_{k + 1}")[2], width)
+        for k in range(design.classes)
+    ]
+    order = (
+        np.argsort((tables[0]["mean"] - tables[1]["mean"]).to_numpy())
+        if items is None
+        else chosen_items(design, items)
+    )
     figure, (axes,) = panels(1, 1, (7, 1.2 * height_for(len(order))))
     for k, (table, share) in enumerate(zip(tables, fit.class_shares()["share"], strict=True)):
         own, offset = table.iloc[order], 0.6 * ((k + 0.5) / design.classes - 0.5)
-        intervals(axes, own["mean"], own["lower"], own["upper"], colour(k), offset, f"class {k + 1} ({share:.0%})")
+        intervals(
+            axes, own["mean"], own["lower"], own["upper"], colour(k), offset, f"class {k + 1} ({share:.0%})"
+        )
     name_rows(axes, design.data.items[order], "item")
     axes.set_xlabel(f"easiness for the class's average person ({width:.0%} intervals)")
     figure.legend(loc="outside upper center", ncols=min(design.classes, 4), frameon=False)

@@ -33,7 +33,9 @@ def panels(count: int, columns: int, size: tuple[float, float], **options: Any) 
     columns = min(columns, count)
     rows = -(-count // columns)
     figsize = (max(size[0] * columns, 5.5), size[1] * rows + 0.6)
-    figure, grid = plt.subplots(rows, columns, figsize=figsize, layout="constrained", squeeze=False, **options)
+    figure, grid = plt.subplots(
+        rows, columns, figsize=figsize, layout="constrained", squeeze=False, **options
+    )
     for spare in grid.flat[count:]:
         spare.remove()
     for axes in grid.flat[:count]:
@@ -42,7 +44,9 @@ def panels(count: int, columns: int, size: tuple[float, float], **options: Any) 
     return figure, list(grid.flat[:count])
 
 
-def band(axes: Axes, x: np.ndarray, draws: np.ndarray, ci_prob: float, shade: str, label: str | None = None) -> None:
+def band(
+    axes: Axes, x: np.ndarray, draws: np.ndarray, ci_prob: float, shade: str, label: str | None = None
+) -> None:
     """A curve's posterior mean and interval."""
     axes.fill_between(x, *interval(draws, ci_prob), color=shade, alpha=0.22, linewidth=0)
     axes.plot(x, draws.mean(axis=0), color=shade, label=label)
@@ -53,10 +57,20 @@ def height_for(n_rows: int) -> float:
     return 0.9 + 0.19 * max(n_rows, 6) if n_rows <= MAX_LABELS else 6.0
 
 
-def intervals(axes: Axes, centre: Any, lower: Any, upper: Any, shade: Any, offset: float = 0.0, label: str | None = None) -> None:
+def intervals(
+    axes: Axes, centre: Any, lower: Any, upper: Any, shade: Any, offset: float = 0.0, label: str | None = None
+) -> None:
     """One interval for each row, from the top down."""
     rows, few = np.arange(len(centre)) + offset, len(centre) <= MAX_LABELS
-    axes.hlines(rows, lower, upper, color=shade, linewidth=1.4 if few else 0.6, alpha=1 if few else 0.4, rasterized=not few)
+    axes.hlines(
+        rows,
+        lower,
+        upper,
+        color=shade,
+        linewidth=1.4 if few else 0.6,
+        alpha=1 if few else 0.4,
+        rasterized=not few,
+    )
     axes.scatter(centre, rows, s=16 if few else 2, color=shade, zorder=3, label=label, rasterized=not few)
     margin = 0.7 if few else 0.02 * len(centre)
     axes.set_ylim(len(centre) - 1 + margin, -margin)
@@ -64,6 +78,12 @@ def intervals(axes: Axes, centre: Any, lower: Any, upper: Any, shade: Any, offse
 
 def name_rows(axes: Axes, labels: Sequence[object], what: str) -> None:
     """Name every row, or an even selection where there are too many."""
-    shown = np.arange(len(labels)) if len(labels) <= MAX_LABELS else np.linspace(0, len(labels) - 1, 25).round().astype(int)
+    shown = (
+        np.arange(len(labels))
+        if len(labels) <= MAX_LABELS
+        else np.linspace(0, len(labels) - 1, 25).round().astype(int)
+    )
     axes.set_yticks(shown, [text(labels[row]) for row in shown], fontsize=8)
-    axes.set_ylabel(text(what) if len(shown) == len(labels) else f"{text(what)} ({len(shown)} of {len(labels):,} named)")
+    axes.set_ylabel(
+        text(what) if len(shown) == len(labels) else f"{text(what)} ({len(shown)} of {len(labels):,} named)"
+    )

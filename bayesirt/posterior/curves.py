@@ -36,7 +36,9 @@ class Curves:
         log_slope, easiness, *extras = (value[:, :, [item]] for value in self._parameters)
         categories = self.design.item_categories[[item]]
         logit = np.exp(log_slope) * (self.grid + shift) + easiness
-        return np.exp(FAMILIES[self.design.spec.family].log_probabilities(NUMPY, logit, extras, categories))[..., : categories[0]]
+        return np.exp(FAMILIES[self.design.spec.family].log_probabilities(NUMPY, logit, extras, categories))[
+            ..., : categories[0]
+        ]
 
     def information(self, item: int) -> np.ndarray:
         """Fisher information, ``[sample, class, ability]``."""

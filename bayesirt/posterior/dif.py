@@ -25,7 +25,9 @@ def with_dif(design: Design, by: str) -> Design:
     data = design.data
     require_columns(data, [by], "by=")
     if data.levels[by] != "person" or not 2 <= data.table("person")[by].nunique() <= MAX_GROUPS:
-        raise ModelError(f"DIF needs a column that puts persons into 2 to {MAX_GROUPS} groups, and {by!r} does not.")
+        raise ModelError(
+            f"DIF needs a column that puts persons into 2 to {MAX_GROUPS} groups, and {by!r} does not."
+        )
     formulas, used = dict(design.spec.formulas), design.predictors
     fixed = [term for name in ("ability", "easiness") for term in used[name] if term.grouping is None]
     if not design.fixed_persons and not any(by in term.columns for term in fixed):
@@ -51,19 +53,29 @@ def dif_table(posterior: Posterior, by: str, size: float, probability: float, ci
 
     def pooled(name: str) -> np.ndarray:
         value = evaluate(at_items(design.predictors[name], data, group[data.person]), joint.values)
-        return np.einsum("skig,sk->sig", np.broadcast_to(value, (*shape[:2], shape[2] * shape[3])).reshape(shape), shares)
+        return np.einsum(
+            "skig,sk->sig", np.broadcast_to(value, (*shape[:2], shape[2] * shape[3])).reshape(shape), shares
+        )
 
     easiness, slope, ability = pooled("easiness"), np.exp(pooled("discrimination")), joint.abilities()
-    counts = np.bincount(data.item.astype(np.int64) * len(levels) + group[data.person], minlength=shape[2] * shape[3]).reshape(shape[2:])
+    counts = np.bincount(
+        data.item.astype(np.int64) * len(levels) + group[data.person], minlength=shape[2] * shape[3]
+    ).reshape(shape[2:])
     tables = []
     for g, t in np.ndindex(len(levels) - 1, ability.shape[1]):
         items = np.flatnonzero((design.item_traits == t) & (counts[:, 0] > 0) & (counts[:, g + 1] > 0))
         difference, own = easiness[:, items, g + 1] - easiness[:, items, 0], slope[:, items, g + 1]
         shift = difference.sum(axis=1, keepdims=True) / np.maximum(own.sum(axis=1, keepdims=True), 1e-300)
         dif = difference - own * shift
-        gap = ability[:, t, group == g + 1].mean(axis=1, keepdims=True) - ability[:, t, group == 0].mean(axis=1, keepdims=True) + shift
+        gap = (
+            ability[:, t, group == g + 1].mean(axis=1, keepdims=True)
+            - ability[:, t, group == 0].mean(axis=1, keepdims=True)
+            + shift
+        )
         table = describe(dif, ci_prob, "dif").assign(p_exceeds=(np.abs(dif) > size).mean(axis=0))
-        table = table.assign(flagged=table["p_exceeds"] > probability, **describe(gap, ci_prob, "gap").iloc[0])
+        table = table.assign(
+            flagged=table["p_exceeds"] > probability, **describe(gap, ci_prob, "gap").iloc[0]
+        )
         table.insert(0, "groups", f"{levels[g + 1]} - {levels[0]}")
         tables.append(table.set_axis(data.items[items]))
     found = labelled(pd.concat(tables), ci_prob)

@@ -63,14 +63,27 @@ def interval(draws: np.ndarray, ci_prob: float) -> np.ndarray:
     return np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
 
 
-def describe(draws: np.ndarray, ci_prob: float, name: str | None = None, median: bool = False) -> pd.DataFrame:
+def describe(
+    draws: np.ndarray, ci_prob: float, name: str | None = None, median: bool = False
+) -> pd.DataFrame:
     """Mean, SD and interval of each column of ``[sample, column]``, under `name` if there is one."""
     lower, upper = interval(draws, ci_prob)
     # About the first draw, so that a fixed parameter comes back exactly as it was given.
     centred = draws - draws[0]
     centre = np.median(draws, axis=0) if median else draws[0] + centred.mean(axis=0)
-    table = pd.DataFrame({"mean": centre, "sd": centred.std(axis=0, ddof=min(1, len(draws) - 1)), "lower": lower, "upper": upper})
-    return table if name is None else table.set_axis([name, f"{name}_sd", f"{name}_lower", f"{name}_upper"], axis=1)
+    table = pd.DataFrame(
+        {
+            "mean": centre,
+            "sd": centred.std(axis=0, ddof=min(1, len(draws) - 1)),
+            "lower": lower,
+            "upper": upper,
+        }
+    )
+    return (
+        table
+        if name is None
+        else table.set_axis([name, f"{name}_sd", f"{name}_lower", f"{name}_upper"], axis=1)
+    )
 
 
 def labelled(table: pd.DataFrame, ci_prob: float) -> pd.DataFrame:
@@ -82,7 +95,11 @@ def labelled(table: pd.DataFrame, ci_prob: float) -> pd.DataFrame:
 def effect_sds(effects: Effects, values: Values) -> np.ndarray:
     """An effect's SDs, ``[..., class, term]``, whether estimated or fixed."""
     lead = next(iter(values.values())).shape[:-2]
-    return values[effects.sd_name] if effects.sd_name in values else np.broadcast_to(np.array(effects.sds, float), (*lead, 1, effects.width))
+    return (
+        values[effects.sd_name]
+        if effects.sd_name in values
+        else np.broadcast_to(np.array(effects.sds, float), (*lead, 1, effects.width))
+    )
 
 
 def effect_factor(effects: Effects, values: Values) -> np.ndarray:

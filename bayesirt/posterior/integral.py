@@ -54,7 +54,10 @@ class Population:
 
 
 def integrate_persons(
-    design: Design, values: Values, rng: np.random.Generator | None = None, population: Population | None = None
+    design: Design,
+    values: Values,
+    rng: np.random.Generator | None = None,
+    population: Population | None = None,
 ) -> Iterator[Integral]:
     """Integrate over the persons of ``design.data``, a chunk at a time. Effects are drawn if there is an `rng`."""
     if design.own is None:
@@ -78,7 +81,9 @@ def _table(columns: dict[int, Linear], values: Values, n_classes: int) -> np.nda
     return table
 
 
-def _on_grid(design: Design, values: Values, rng: np.random.Generator | None, population: Population | None) -> tuple:
+def _on_grid(
+    design: Design, values: Values, rng: np.random.Generator | None, population: Population | None
+) -> tuple:
     assert design.own is not None
     data, n_samples, n_classes = design.data, count(values), design.classes
     cells = integrated_cells(design)
@@ -87,7 +92,9 @@ def _on_grid(design: Design, values: Values, rng: np.random.Generator | None, po
     values = {**values, LOG_SD: np.log(effect_sds(design.own, values))}
     # The shortcuts leave out the part of the likelihood that does not depend on ability.
     right = np.flatnonzero(data.score > 0) if parts[slots.SHAPE][slots.SHORTCUT] else np.zeros(0, dtype=int)
-    correct = sparse.csr_array((np.ones(len(right)), (data.person[right], cells.item_cell[right])), (len(unit), cells.n_item_cells))
+    correct = sparse.csr_array(
+        (np.ones(len(right)), (data.person[right], cells.item_cell[right])), (len(unit), cells.n_item_cells)
+    )
 
     found = np.empty((n_samples, 4, n_classes, unit.max() + 1))
     draws = np.empty((n_samples, n_classes, 0 if rng is None else len(unit)))
@@ -104,14 +111,19 @@ def _on_grid(design: Design, values: Values, rng: np.random.Generator | None, po
             persons[:, :, slots.MEAN] += population.mean[chunk]
             persons[:, :, slots.LOG_SD] = np.log(variance + population.covariance[chunk, :, 0]) / 2
             persons[:, :, slots.MEMBERSHIP] += population.log_share[chunk, :, None]
-        at_zero = items[:, 0, slots.EASINESS] + np.exp(items[:, 0, slots.LOG_SLOPE]) * items[:, 0, slots.SHIFT]
+        at_zero = (
+            items[:, 0, slots.EASINESS] + np.exp(items[:, 0, slots.LOG_SLOPE]) * items[:, 0, slots.SHIFT]
+        )
         constant[chunk] = (correct @ at_zero.T).T
         for at, sample in enumerate(range(chunk.start, chunk.stop)):
             for _ in range(_MAX_WIDENINGS):
                 if rng is not None:
                     rng.random(out=draws[sample])
                 arrays = levels[sample], members, starts, found[sample], draws[sample]
-                if conditional.condition(items[at], persons[at], packed.ints, packed.floats, *arrays) < _MAX_EDGE:
+                if (
+                    conditional.condition(items[at], persons[at], packed.ints, packed.floats, *arrays)
+                    < _MAX_EDGE
+                ):
                     break
                 grid = grid.wider()
                 packed = Packed.of(parts | grid.parts())
@@ -119,9 +131,19 @@ def _on_grid(design: Design, values: Values, rng: np.random.Generator | None, po
                 raise ModelError("A person's posterior lies too far from the population to be integrated.")
 
     table = data.table("person")
-    prior = evaluate(design.person_level("ability").at(table), values) + (0 if population is None else population.mean)
-    total = special.logsumexp(found[:, conditional.LOG_JOINT], axis=1) if n_classes > 1 else found[:, conditional.LOG_JOINT, 0]
+    prior = evaluate(design.person_level("ability").at(table), values) + (
+        0 if population is None else population.mean
+    )
+    total = (
+        special.logsumexp(found[:, conditional.LOG_JOINT], axis=1)
+        if n_classes > 1
+        else found[:, conditional.LOG_JOINT, 0]
+    )
     membership = np.exp(found[:, conditional.LOG_JOINT] - total[:, None])[..., unit]
-    mean, variance, quantile = (found[:, what][..., unit] for what in (conditional.MEAN, conditional.VARIANCE, conditional.QUANTILE))
-    effects = {} if rng is None else {OWN: draws / np.exp(evaluate(design.predictors["spread"].at(table), values))}
+    mean, variance, quantile = (
+        found[:, what][..., unit] for what in (conditional.MEAN, conditional.VARIANCE, conditional.QUANTILE)
+    )
+    effects = (
+        {} if rng is None else {OWN: draws / np.exp(evaluate(design.predictors["spread"].at(table), values))}
+    )
     return total[:, unit] + constant, membership, mean + prior, variance, quantile + prior, effects

@@ -24,7 +24,11 @@ def level_draws(posterior: Posterior, group: str, parameter: str | None) -> tupl
     elif role == "item":
         values = flattened(posterior.values)
         for name, draws in item_parameters(design, values).items():
-            draws = np.nanmean(draws, axis=-1) if name in ("easiness", "threshold") and design.spec.family != "binary" else draws
+            draws = (
+                np.nanmean(draws, axis=-1)
+                if name in ("easiness", "threshold") and design.spec.family != "binary"
+                else draws
+            )
             draws = np.broadcast_to(draws, (count(values), design.classes, len(design.data.items)))
             for k in range(design.classes):
                 found[f"{name}_{k + 1}" if design.classes > 1 else name] = design.data.items, draws[:, k]
@@ -32,18 +36,27 @@ def level_draws(posterior: Posterior, group: str, parameter: str | None) -> tupl
         for effects in effects_of(design, group):
             draws = flattened(posterior.values)[effects.name]
             for k, at in np.ndindex(draws.shape[1], effects.width):
-                name = effects.parameter + (f"[{effects.labels[at]}]" if effects.labels[at] != "Intercept" else "")
-                found[f"{name}_{k + 1}" if draws.shape[1] > 1 else name] = effects.levels, draws[:, k, at :: effects.width]
+                name = effects.parameter + (
+                    f"[{effects.labels[at]}]" if effects.labels[at] != "Intercept" else ""
+                )
+                found[f"{name}_{k + 1}" if draws.shape[1] > 1 else name] = (
+                    effects.levels,
+                    draws[:, k, at :: effects.width],
+                )
     parameter = parameter or next(iter(found))
     if parameter not in found:
         raise ModelError(f"{group} has no parameter {parameter!r}. Choose from {listing(found, 20)}.")
     return parameter, *found[parameter]
 
 
-def contrast(posterior: Posterior, group: str, first: Hashable, second: Hashable, parameter: str | None, ci_prob: float) -> pd.DataFrame:
+def contrast(
+    posterior: Posterior, group: str, first: Hashable, second: Hashable, parameter: str | None, ci_prob: float
+) -> pd.DataFrame:
     name, levels, draws = level_draws(posterior, group, parameter)
     if unknown := [level for level in (first, second) if level not in levels]:
-        raise DataError(f"There is no {group} {listing(map(repr, unknown))}. They look like {listing(map(repr, levels[:3].tolist()))}.")
+        raise DataError(
+            f"There is no {group} {listing(map(repr, unknown))}. They look like {listing(map(repr, levels[:3].tolist()))}."
+        )
     difference = draws[:, [levels.get_loc(first)]] - draws[:, [levels.get_loc(second)]]
     table = describe(difference, ci_prob).assign(p_positive=(difference > 0).mean())
     table.insert(0, "parameter", name)
@@ -52,7 +65,14 @@ def contrast(posterior: Posterior, group: str, first: Hashable, second: Hashable
 
 def ranks(posterior: Posterior, group: str, parameter: str | None, ci_prob: float) -> pd.DataFrame:
     _, levels, draws = level_draws(posterior, group, parameter)
-    ranked = np.concatenate([rankdata(-draws[part], "min", axis=1).astype(np.int32) for part in slices(*draws.shape)])
+    ranked = np.concatenate(
+        [rankdata(-draws[part], "min", axis=1).astype(np.int32) for part in slices(*draws.shape)]
+    )
     lower, upper = np.quantile(ranked, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0, method="inverted_cdf")
-    table = {"rank": ranked.mean(axis=0), "rank_lower": lower, "rank_upper": upper, "p_first": (ranked == 1).mean(axis=0)}
+    table = {
+        "rank": ranked.mean(axis=0),
+        "rank_lower": lower,
+        "rank_upper": upper,
+        "p_first": (ranked == 1).mean(axis=0),
+    }
     return labelled(pd.DataFrame(table, levels), ci_prob)

@@ -26,7 +26,9 @@ from bayesirt.predictors import Values, at_items, evaluate
 
 def require_population(design: Design, action: str) -> None:
     if design.fixed_persons or design.own is None:
-        raise ModelError(f"This model has no population of persons, so it cannot {action}. Fit it with (1|person).")
+        raise ModelError(
+            f"This model has no population of persons, so it cannot {action}. Fit it with (1|person)."
+        )
 
 
 def anonymous(design: Design, values: Values) -> tuple[Design, dict[str, np.ndarray]]:
@@ -43,7 +45,11 @@ def anonymous(design: Design, values: Values) -> tuple[Design, dict[str, np.ndar
         averaged = shared.only(lambda needs: not own.isdisjoint(needs))
         if averaged.terms:
             values[f"mean {name}"] = evaluate(at_items(averaged, design.data), values)
-            kept += (lookup_term(f"mean {name}", design.data, Grouping.learn(("item",), design.data.table("item"))),)
+            kept += (
+                lookup_term(
+                    f"mean {name}", design.data, Grouping.learn(("item",), design.data.table("item"))
+                ),
+            )
         predictors[name] = replace(whole, terms=kept)
     return replace(design, predictors=predictors), values
 
@@ -64,8 +70,14 @@ def score(posterior: Posterior, new: Any, collateral: bool, ci_prob: float) -> p
     design, values = posterior.design, integration_draws(posterior)
     require_population(design, "score new persons")
     scales = {
-        name: Scale(labels, {label: k for k, label in enumerate(labels) if k >= len(scale.labels)} | scale.scores, scale.declared)
-        for name, labels, scale in zip(design.data.items.tolist(), category_labels(design), design.data.scales, strict=True)
+        name: Scale(
+            labels,
+            {label: k for k, label in enumerate(labels) if k >= len(scale.labels)} | scale.scores,
+            scale.declared,
+        )
+        for name, labels, scale in zip(
+            design.data.items.tolist(), category_labels(design), design.data.scales, strict=True
+        )
     }
     data, prior = read_like(design.data, scales, new), None
     if not collateral:
@@ -77,11 +89,20 @@ def score(posterior: Posterior, new: Any, collateral: bool, ci_prob: float) -> p
 
     # An unseen school's effect is known no better than the person's own, so the two are integrated together.
     table = design.data.table("person")
-    schools = [term for term in design.person_level("ability") if term.grouping and not _effects(design, term).personal]
+    schools = [
+        term
+        for term in design.person_level("ability")
+        if term.grouping and not _effects(design, term).personal
+    ]
     unseen = [term.grouping.codes(table) < 0 for term in schools]  # type: ignore[union-attr]
-    names = sorted({name for term in schools for name in term.encoding.example if name in table} | design.predictors["spread"].columns)
+    names = sorted(
+        {name for term in schools for name in term.encoding.example if name in table}
+        | design.predictors["spread"].columns
+    )
     strangers = np.any(unseen, axis=0) if schools else np.zeros(len(table), dtype=bool)
-    kind, examples = combine([*unseen, *(pd.factorize(table[name])[0] * strangers for name in names)], len(table))
+    kind, examples = combine(
+        [*unseen, *(pd.factorize(table[name])[0] * strangers for name in names)], len(table)
+    )
     parts = []
     for number, example in enumerate(examples):
         part = replace(design, data=design.data.subset(kind == number, np.ones(len(data.items), dtype=bool)))
@@ -128,24 +149,40 @@ def _with_unseen(design: Design, values: Values, terms: list[Term]) -> Populatio
         same = np.equal.outer(*[combine([frame[name] for name in term.grouping.columns], len(frame))[0]] * 2)  # type: ignore[union-attr]
         covariance += loadings @ np.swapaxes(loadings, -1, -2) * same
     spread = np.exp(evaluate(design.predictors["spread"].at(frame.iloc[:1]), values))[..., 0]
-    return Population(np.zeros(covariance.shape[:-1]), covariance, np.broadcast_to(spread, shape), np.zeros(shape))
+    return Population(
+        np.zeros(covariance.shape[:-1]), covariance, np.broadcast_to(spread, shape), np.zeros(shape)
+    )
 
 
-def _extended(design: Design, values: Values, posterior: Posterior, folded: Any) -> tuple[Design, dict[str, np.ndarray]]:
+def _extended(
+    design: Design, values: Values, posterior: Posterior, folded: Any
+) -> tuple[Design, dict[str, np.ndarray]]:
     """The model with the other unseen levels drawn from their population, each by a seed of its own."""
     predictors, values = {}, dict(values)
     for name, predictor in design.predictors.items():
         terms = []
         for term in predictor:
             effects = design.variables.get(term.variable)
-            is_drawn = isinstance(effects, Effects) and not effects.personal and all(term.variable != f.variable for f in folded)
+            is_drawn = (
+                isinstance(effects, Effects)
+                and not effects.personal
+                and all(term.variable != f.variable for f in folded)
+            )
             if is_drawn and term.grouping is not None:
                 assert isinstance(effects, Effects)
-                rows = design.data.table("person") if term.columns <= design.person_columns else design.data.cells(term.columns | {"item"})[0]
+                rows = (
+                    design.data.table("person")
+                    if term.columns <= design.person_columns
+                    else design.data.cells(term.columns | {"item"})[0]
+                )
                 grouping = term.grouping.extended(rows[predictor.is_free(rows)])
                 shape = (count(values), design.copies(effects), 1, effects.width)
                 drawn = [
-                    from_standard(effects, values, posterior.rng(term.variable, zlib.crc32(str(level).encode())).normal(size=shape))
+                    from_standard(
+                        effects,
+                        values,
+                        posterior.rng(term.variable, zlib.crc32(str(level).encode())).normal(size=shape),
+                    )
                     for level in grouping.levels[len(effects.levels) :]
                 ]
                 values[term.variable] = np.concatenate([values[term.variable], *drawn], axis=-1)

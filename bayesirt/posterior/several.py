@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import special
+from scipy.stats import qmc
 
 from bayesirt.data.labels import combine
 from bayesirt.design.design import OWN, Design
@@ -15,6 +17,7 @@ from bayesirt.posterior.draws import count, effect_factor, taken
 from bayesirt.predictors import Rows, Values, evaluate
 
 _SAMPLES = 64
+_BITS = 30
 
 
 @dataclass(frozen=True)
@@ -46,12 +49,13 @@ def _parts(design: Design) -> tuple[list[_Part], np.ndarray]:
     return parts, sizes
 
 
-def _normals(sample: int, width: int) -> np.ndarray:
-    """Antithetic normals with exact second moments. A row depends only on those above it."""
-    half = np.random.default_rng(sample).normal(size=(width, _SAMPLES // 2))
-    if width < _SAMPLES // 4:
-        half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
-    return np.hstack([half, -half])
+def _normals(sample: int, net: np.ndarray) -> np.ndarray:
+    """Evenly spread normals, ``[effect, sample]``: a Sobol net under a random digital shift, so unbiased.
+
+    A row depends on nothing but its number and the draw's, so a person gets the same ones in any batch.
+    """
+    shifts = np.random.default_rng(sample).integers(2**_BITS, size=(len(net), 1))
+    return special.ndtri(((net ^ shifts) + 0.5) / 2**_BITS)
 
 
 def _without(design: Design) -> Design:
@@ -64,7 +68,9 @@ def _without(design: Design) -> Design:
     return replace(design, predictors=predictors)
 
 
-def integrate_several(design: Design, values: Values, rng: np.random.Generator | None, population: Any) -> tuple:
+def integrate_several(
+    design: Design, values: Values, rng: np.random.Generator | None, population: Any
+) -> tuple:
     """The fields of an `Integral` after the first. Only the persons' own effects are drawn."""
     data, n_samples, n_persons = design.data, count(values), len(design.data.persons)
     parts, sizes = _parts(design)
@@ -75,14 +81,23 @@ def integrate_several(design: Design, values: Values, rng: np.random.Generator |
     starts = np.searchsorted(data.person, np.arange(n_persons + 1))
     slots = np.hstack([part.slots for part in parts])
     family = list(FAMILIES).index(design.spec.family)
-    trait = np.zeros(len(data), dtype=int) if design.traits is None else design.traits.codes(data.rows(design.traits.columns))
+    trait = (
+        np.zeros(len(data), dtype=int)
+        if design.traits is None
+        else design.traits.codes(data.rows(design.traits.columns))
+    )
     # Without traits, ability is the person's intercept, if they have one.
-    is_ability = np.eye(width)[:n_traits] * (design.traits is not None or parts[0].effects.labels[0] == "Intercept")
+    is_ability = np.eye(width)[:n_traits] * (
+        design.traits is not None or parts[0].effects.labels[0] == "Intercept"
+    )
 
     modes = np.zeros((n_persons, sizes.max()))
     points, log_weights = np.zeros((*modes.shape, _SAMPLES)), np.empty((n_persons, _SAMPLES))
     log_likelihood, drawn = np.empty((n_samples, n_persons)), np.empty((n_samples, 1, n_persons, width))
     mean, variance, quantile = (np.empty((n_samples, 1, n_persons, n_traits)) for _ in range(3))
+    net = np.ascontiguousarray(
+        qmc.Sobol(modes.shape[1], scramble=False).random(_SAMPLES).T * 2**_BITS, dtype=np.int64
+    )
     everyone = np.arange(n_persons)
     for sample in range(n_samples):
         draw = {name: value[0] for name, value in taken(values, sample).items()}  # type: ignore[arg-type]
@@ -91,15 +106,23 @@ def integrate_several(design: Design, values: Values, rng: np.random.Generator |
         stretch, centre = np.exp(evaluate(spread, draw)), evaluate(prior, draw).reshape(n_persons, n_traits)
         if population is not None:
             covariance = factors[0] @ factors[0].T * population.spread[sample, 0] ** 2
-            factors[0] = np.linalg.cholesky(covariance + is_ability.T @ population.covariance[sample, 0] @ is_ability)
+            factors[0] = np.linalg.cholesky(
+                covariance + is_ability.T @ population.covariance[sample, 0] @ is_ability
+            )
             centre = centre + population.mean[sample, 0]
             base = base + slope * population.mean[sample, 0, trait]
         scales = [slope if part.effects.parameter == "ability" else np.ones(len(data)) for part in parts]
         scales[0] = slope * stretch[data.person]
-        loadings = np.hstack([p.slopes @ f * s[:, None] for p, f, s in zip(parts, factors, scales, strict=True)])
-        extras = np.column_stack([np.zeros((len(data), 0)), *(rows.value(name, draw) for name in design.extras)])
+        loadings = np.hstack(
+            [p.slopes @ f * s[:, None] for p, f, s in zip(parts, factors, scales, strict=True)]
+        )
+        extras = np.column_stack(
+            [np.zeros((len(data), 0)), *(rows.value(name, draw) for name in design.extras)]
+        )
         arrays = base, slots, loadings, extras, rows.categories, data.score
-        importance.integrate(family, starts, sizes, *arrays, _normals(sample, modes.shape[1]), modes, points, log_weights)
+        importance.integrate(
+            family, starts, sizes, *arrays, _normals(sample, net), modes, points, log_weights
+        )
 
         top = log_weights.max(axis=1, keepdims=True)
         weights = np.exp(log_weights - top)
@@ -114,4 +137,9 @@ def integrate_several(design: Design, values: Values, rng: np.random.Generator |
         if rng is not None:
             drawn[sample, 0] = own[everyone, :, (running < rng.random((n_persons, 1))).sum(axis=1)]
     flat = [array.reshape(n_samples, 1, -1) for array in (mean, variance, quantile, drawn)]
-    return log_likelihood, np.ones((n_samples, 1, n_persons)), *flat[:3], {} if rng is None else {OWN: flat[3]}
+    return (
+        log_likelihood,
+        np.ones((n_samples, 1, n_persons)),
+        *flat[:3],
+        {} if rng is None else {OWN: flat[3]},
+    )

@@ -30,7 +30,9 @@ def _entries(labels: dict[str, Any], draws: np.ndarray) -> list[Entry]:
 
 
 def _table(posterior: Posterior, keys: list[str], entries: list[Entry], ci_prob: float) -> pd.DataFrame:
-    labels = pd.DataFrame([labels for labels, _ in entries], columns=keys + [naming.CLASS] * (posterior.design.classes > 1))
+    labels = pd.DataFrame(
+        [labels for labels, _ in entries], columns=keys + [naming.CLASS] * (posterior.design.classes > 1)
+    )
     if naming.CLASS in labels:
         labels[naming.CLASS] = labels[naming.CLASS].astype("Int64")
     draws = np.stack([draws for _, draws in entries], axis=2) if entries else np.zeros((*posterior.shape, 0))
@@ -59,8 +61,14 @@ def _spread_sds(posterior: Posterior, effects: Effects) -> dict[str, np.ndarray]
     groups = table.iloc[combine([table[name] for name in names], len(table))[1]][names]
     if not spread or effects.name != OWN or len(groups) > _MAX_SPREAD_GROUPS:
         return {}
-    factors, sds = np.exp(evaluate(spread.at(groups), posterior.values)), effect_sds(effects, posterior.values)
-    where = [", ".join(f"{name}={value}" for name, value in zip(names, row, strict=True)) for row in groups.itertuples(index=False)]
+    factors, sds = (
+        np.exp(evaluate(spread.at(groups), posterior.values)),
+        effect_sds(effects, posterior.values),
+    )
+    where = [
+        ", ".join(f"{name}={value}" for name, value in zip(names, row, strict=True))
+        for row in groups.itertuples(index=False)
+    ]
     return {
         f"{term} ({group})": sds[..., j] * factors[..., g]
         for j, term in enumerate(effects.labels)
@@ -77,12 +85,22 @@ def variances(posterior: Posterior, ci_prob: float) -> pd.DataFrame:
         found |= {("sd", term): draws for term, draws in _spread_sds(posterior, effects).items()}
         found |= {("variance", term): sds[..., j] ** 2 for j, term in enumerate(effects.labels)}
         if effects.correlation is not None:
-            found |= {("correlation", pair): values[effects.cor_name][..., j] for j, pair in enumerate(effects.pairs)}
+            found |= {
+                ("correlation", pair): values[effects.cor_name][..., j]
+                for j, pair in enumerate(effects.pairs)
+            }
         fellows = [other for other in random if other.parameter == effects.parameter]
         if len(fellows) > 1 and all(other.labels == ("Intercept",) for other in fellows):
-            found["share", "Intercept"] = (sds**2 / sum(effect_sds(other, values) ** 2 for other in fellows))[..., 0]
+            found["share", "Intercept"] = (sds**2 / sum(effect_sds(other, values) ** 2 for other in fellows))[
+                ..., 0
+            ]
         for (quantity, term), draws in found.items():
-            labels = {"parameter": effects.parameter, "group": effects.group, "term": term, "quantity": quantity}
+            labels = {
+                "parameter": effects.parameter,
+                "group": effects.group,
+                "term": term,
+                "quantity": quantity,
+            }
             entries += _entries(labels, draws)
     return _table(posterior, ["parameter", "group", "term", "quantity"], entries, ci_prob)
 
@@ -92,7 +110,9 @@ def effects_of(design: Design, group: str) -> list[Effects]:
     found = [effects for effects in design.effects if effects.group == design.data.id_names.get(group, group)]
     if not found:
         groups = dict.fromkeys(effects.group for effects in design.effects)
-        raise ModelError(f"The model has no random effects of {group!r}. It has those of {listing(groups, 10) or 'nothing'}.")
+        raise ModelError(
+            f"The model has no random effects of {group!r}. It has those of {listing(groups, 10) or 'nothing'}."
+        )
     return found
 
 
@@ -101,7 +121,10 @@ def effects(posterior: Posterior, group: str, ci_prob: float) -> pd.DataFrame:
     for own in effects_of(posterior.design, group):
         draws = flattened(posterior.complete if own.personal else posterior.values)[own.name]
         for k in range(draws.shape[1]):
-            labels: dict[str, Any] = {"parameter": own.parameter, "term": np.tile(own.labels, len(own.levels))}
+            labels: dict[str, Any] = {
+                "parameter": own.parameter,
+                "term": np.tile(own.labels, len(own.levels)),
+            }
             labels |= {naming.CLASS: k + 1} if draws.shape[1] > 1 else {}
             table = describe(draws[:, k], ci_prob).assign(p_positive=(draws[:, k] > 0).mean(axis=0))
             tables.append(pd.DataFrame(labels).join(table).set_axis(own.levels.repeat(own.width)))
@@ -115,11 +138,15 @@ def chosen_items(design: Design, items: Iterable[Hashable] | None) -> np.ndarray
         return np.arange(len(known))
     names = list(items) if pd.api.types.is_list_like(items) else [items]
     if unknown := [name for name in names if name not in known]:
-        raise DataError(f"There are no items {listing(map(repr, unknown))}. The items are {listing(known, 10)}.")
+        raise DataError(
+            f"There are no items {listing(map(repr, unknown))}. The items are {listing(known, 10)}."
+        )
     return known.get_indexer(names)
 
 
-def items(posterior: Posterior, names: Iterable[Hashable] | None, by: str | None, ci_prob: float) -> pd.DataFrame:
+def items(
+    posterior: Posterior, names: Iterable[Hashable] | None, by: str | None, ci_prob: float
+) -> pd.DataFrame:
     design, data, values = posterior.design, posterior.design.data, flattened(posterior.values)
     if any(effects.personal and effects.parameter != "ability" for effects in design.effects):
         values = flattened(posterior.complete)
@@ -141,12 +168,16 @@ def items(posterior: Posterior, names: Iterable[Hashable] | None, by: str | None
     table = pd.concat(parts, axis=1)
     row = data.item.astype(np.int64) * n_groups + (0 if group is None else group)
     table["n_responses"] = np.bincount(row, minlength=shape[2]).repeat(design.classes)
-    table = table.join(_item_facts(design).iloc[np.arange(len(table)) // (n_groups * design.classes)].reset_index(drop=True))
+    table = table.join(
+        _item_facts(design).iloc[np.arange(len(table)) // (n_groups * design.classes)].reset_index(drop=True)
+    )
 
     if design.classes > 1:
         axes[naming.CLASS] = pd.RangeIndex(1, design.classes + 1)
     table.index = pd.MultiIndex.from_product(axes.values(), names=list(axes)) if len(axes) > 1 else data.items
-    table = table.iloc[np.arange(len(table)).reshape(len(data.items), -1)[chosen_items(design, names)].ravel()]
+    table = table.iloc[
+        np.arange(len(table)).reshape(len(data.items), -1)[chosen_items(design, names)].ravel()
+    ]
     return labelled(table if by is None else table[table["n_responses"] > 0], ci_prob)
 
 

@@ -20,7 +20,12 @@ _NAMES = {
     "partial_credit": "Partial credit model",
     "rating_scale": "Rating scale model",
 }
-_LINKS = {"discrimination": "log {}", "guessing": "logit {}", "spread": "log {}", "membership": "class logits"}
+_LINKS = {
+    "discrimination": "log {}",
+    "guessing": "logit {}",
+    "spread": "log {}",
+    "membership": "class logits",
+}
 
 
 def title(design: Design) -> str:
@@ -44,7 +49,9 @@ def equation(design: Design) -> str:
     ]
     lines += [f"{_LINKS.get(name, '{}').format(name)} ~ {text}" for name, text in spec.formulas.items()]
     if spec.guessing is not None:
-        lines.append("guessing is fixed" + ("" if isinstance(spec.guessing, pd.Series) else f" at {spec.guessing:g}"))
+        lines.append(
+            "guessing is fixed" + ("" if isinstance(spec.guessing, pd.Series) else f" at {spec.guessing:g}")
+        )
     return "\n".join(lines)
 
 
@@ -71,8 +78,15 @@ def model_facts(design: Design) -> dict[str, str]:
     names = sorted({name for term in terms for name in term.encoding.example} - {"item", "person"})
     as_labels = {name: levels for term in terms for name, levels in term.encoding.levels.items()}
     columns = data.rows(names, slice(1))
-    covariates = [f"{name} ({len(as_labels[name])} levels)" if name in as_labels else describe(columns[name]) for name in names]
-    groups = dict.fromkeys(f"{e.group} ({len(e.levels):,} levels)" for e in design.effects if not (design.fixed_persons and e.name == OWN))
+    covariates = [
+        f"{name} ({len(as_labels[name])} levels)" if name in as_labels else describe(columns[name])
+        for name in names
+    ]
+    groups = dict.fromkeys(
+        f"{e.group} ({len(e.levels):,} levels)"
+        for e in design.effects
+        if not (design.fixed_persons and e.name == OWN)
+    )
     centres = [
         f"{term.encoding.labels[at]} = {origin:.4g}"
         for term in terms
@@ -80,7 +94,12 @@ def model_facts(design: Design) -> dict[str, str]:
         for at, origin in enumerate(term.origin)
         if origin
     ]
-    optional = {"covariates": covariates, "random": list(groups), "random intercepts at": centres, "shared by classes": design.spec.shared}
+    optional = {
+        "covariates": covariates,
+        "random": list(groups),
+        "random intercepts at": centres,
+        "shared by classes": design.spec.shared,
+    }
     return facts | {name: listing(values, 20) for name, values in optional.items() if values}
 
 
@@ -106,7 +125,10 @@ def priors(design: Design) -> pd.DataFrame:
     rows = []
 
     def add(name: str, labels: list[str], chosen: tuple[Prior | float, ...], on: str) -> None:
-        runs = [(prior, [label for label, _ in run]) for prior, run in groupby(zip(labels, chosen, strict=True), lambda pair: pair[1])]
+        runs = [
+            (prior, [label for label, _ in run])
+            for prior, run in groupby(zip(labels, chosen, strict=True), lambda pair: pair[1])
+        ]
         if len(runs) == 1 and (len(labels) > 8 or not name.endswith("coef")):
             runs = [(chosen[0], [""])]
         for prior, run in runs:
@@ -122,7 +144,9 @@ def priors(design: Design) -> pd.DataFrame:
     for effects in design.effects:
         on = _LINKS.get(effects.parameter, "{}").format(effects.parameter)
         if design.fixed_persons and effects.name == OWN:
-            rows.append((OWN, repr(Prior("Normal", sigma=effects.sds[0])), "ability, about the persons' mean"))  # type: ignore[arg-type]
+            rows.append(
+                (OWN, repr(Prior("Normal", sigma=effects.sds[0])), "ability, about the persons' mean")
+            )  # type: ignore[arg-type]
             continue
         add(effects.sd_name, list(effects.labels), effects.sds, f"SD of {on} over {effects.group}")
         if effects.correlation is not None:

@@ -40,18 +40,34 @@ def _estimates(fit: "Fit", persons: bool, ci_prob: float) -> Iterator[Section]:
     yield "Coefficients", "", fit.coefficients(ci_prob)
     yield "Random effects", "", fit.variances(ci_prob).drop(columns="p_positive")
     if design.classes > 1:
-        yield "Classes", f"The entropy is {fit.entropy():.2f}, where 1 means that every person's class is certain.", fit.class_shares(ci_prob)
-        yield "Differences between classes", "Easiness is net of the classes' common shift.", fit.class_differences(ci_prob)
+        yield (
+            "Classes",
+            f"The entropy is {fit.entropy():.2f}, where 1 means that every person's class is certain.",
+            fit.class_shares(ci_prob),
+        )
+        yield (
+            "Differences between classes",
+            "Easiness is net of the classes' common shift.",
+            fit.class_differences(ci_prob),
+        )
     yield "Items", "", fit.items(ci_prob=ci_prob)
     for group in _groups(design):
         yield f"Effects of {group}", "", fit.effects(group, ci_prob)
     if persons:
-        yield "Persons", "", fit.persons(ci_prob=ci_prob).join(fit.classes()) if design.classes > 1 else fit.persons(ci_prob=ci_prob)
+        yield (
+            "Persons",
+            "",
+            fit.persons(ci_prob=ci_prob).join(fit.classes())
+            if design.classes > 1
+            else fit.persons(ci_prob=ci_prob),
+        )
 
 
 def _flagged(caption: str, what: str, table: pd.DataFrame, show: bool = True) -> Section:
     flagged = table[table["flagged"]].drop(columns=["flagged", "note"], errors="ignore")
-    note = f"{len(flagged):,} of {len(table):,} {what} are flagged; where the model holds, at most 5% would be."
+    note = (
+        f"{len(flagged):,} of {len(table):,} {what} are flagged; where the model holds, at most 5% would be."
+    )
     if show and len(flagged) > _SHOWN_FLAGS:
         note += f" The {_SHOWN_FLAGS} clearest follow."
         flagged = flagged.loc[flagged.filter(regex="(^|_)p$").min(axis=1).nsmallest(_SHOWN_FLAGS).index]
@@ -60,12 +76,20 @@ def _flagged(caption: str, what: str, table: pd.DataFrame, show: bool = True) ->
 
 def _checks(fit: "Fit", persons: bool, ci_prob: float) -> Iterator[Section]:
     if fit.posterior.design.own is not None:
-        yield "Reliability", "The squared correlation of the reported scores with true ability.", fit.reliability(ci_prob=ci_prob)
+        yield (
+            "Reliability",
+            "The squared correlation of the reported scores with true ability.",
+            fit.reliability(ci_prob=ci_prob),
+        )
     yield _flagged("Item fit", "items", fit.item_fit(ci_prob=ci_prob))
     if len(fit.data.items) <= MAX_PAIRED_ITEMS:
         yield _flagged("Local dependence", "pairs of items", fit.dependence(ci_prob=ci_prob))
     else:
-        yield "Local dependence", f"Not checked: there are more than {MAX_PAIRED_ITEMS} items.", pd.DataFrame()
+        yield (
+            "Local dependence",
+            f"Not checked: there are more than {MAX_PAIRED_ITEMS} items.",
+            pd.DataFrame(),
+        )
     yield _flagged("Raw scores", "scores", fit.raw_scores(ci_prob=ci_prob))
     yield _flagged("Person fit", "persons", fit.person_fit(ci_prob=ci_prob), show=persons)
 
@@ -79,7 +103,10 @@ def _figures(fit: "Fit", ci_prob: float) -> Iterator[tuple[str, str]]:
     }
     if len(fit.variances()):
         makers["Variance components"] = partial(plot.variances, fit, ci_prob=ci_prob)
-    makers |= {f"Effects of {group}": partial(plot.caterpillar, fit, group, ci_prob=ci_prob) for group in _groups(design)}
+    makers |= {
+        f"Effects of {group}": partial(plot.caterpillar, fit, group, ci_prob=ci_prob)
+        for group in _groups(design)
+    }
     if design.classes > 1:
         makers["Class profiles"] = partial(plot.class_profiles, fit, ci_prob=ci_prob)
     makers["Convergence"] = partial(plot.convergence, fit)
@@ -94,20 +121,34 @@ def report(fit: "Fit", persons: bool, ci_prob: float) -> str:
     """The page. Labels are escaped by Jinja, and in tables by pandas."""
 
     def rendered(sections: Iterator[Section] | list[Section]) -> list[tuple[str, str, Markup]]:
-        return [(caption, note, Markup(as_html(table, None) if len(table) else "")) for caption, note, table in sections if note or len(table)]
+        return [
+            (caption, note, Markup(as_html(table, None) if len(table) else ""))
+            for caption, note, table in sections
+            if note or len(table)
+        ]
 
     design, facts = fit.posterior.design, describe.fit_facts(fit.posterior, fit.diagnose())
-    packages = ", ".join(f"{name} {version(name)}" for name in ("bayesirt", "pymc", "pytensor", "nutpie", "arviz", "numpy"))
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("bayesirt", "pymc", "pytensor", "nutpie", "arviz", "numpy")
+    )
     template = resources.files("bayesirt.present").joinpath("report.html").read_text(encoding="utf-8")
-    return jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template).render(
-        title=describe.title(design),
-        diagnosis=fit.diagnose(),
-        data=fit.data._summary().facts,
-        model=describe.model_facts(design),
-        priors=rendered([("Priors", "", describe.priors(design))]),
-        width=f"{ci_prob * 100:.4g}%",
-        estimates=rendered(_estimates(fit, persons, ci_prob)),
-        checks=rendered(_checks(fit, persons, ci_prob)),
-        figures=list(_figures(fit, ci_prob)),
-        provenance={"path": facts["path"], "sampling": facts["sampling"], "versions": f"{packages}, Python {platform.python_version()}"},
+    return (
+        jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+        .from_string(template)
+        .render(
+            title=describe.title(design),
+            diagnosis=fit.diagnose(),
+            data=fit.data._summary().facts,
+            model=describe.model_facts(design),
+            priors=rendered([("Priors", "", describe.priors(design))]),
+            width=f"{ci_prob * 100:.4g}%",
+            estimates=rendered(_estimates(fit, persons, ci_prob)),
+            checks=rendered(_checks(fit, persons, ci_prob)),
+            figures=list(_figures(fit, ci_prob)),
+            provenance={
+                "path": facts["path"],
+                "sampling": facts["sampling"],
+                "versions": f"{packages}, Python {platform.python_version()}",
+            },
+        )
     )

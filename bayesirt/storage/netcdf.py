@@ -41,7 +41,11 @@ class _Arrays(dict[str, tuple[str, np.ndarray]]):
 
 def _column(group: xr.Dataset, entry: dict[str, Any]) -> Any:
     array = group[entry["array"]].to_numpy()
-    return pd.Categorical.from_codes(array, decode(entry["levels"]), entry["ordered"]) if "levels" in entry else array
+    return (
+        pd.Categorical.from_codes(array, decode(entry["levels"]), entry["ordered"])
+        if "levels" in entry
+        else array
+    )
 
 
 def _own_group(posterior: Posterior, diagnosis: Diagnosis) -> xr.Dataset:
@@ -54,8 +58,12 @@ def _own_group(posterior: Posterior, diagnosis: Diagnosis) -> xr.Dataset:
         "diagnosis": encode(vars(diagnosis)),
         "persons": encode(data.persons),
         "items": encode(data.items),
-        "tables": {level: {name: arrays.add(level, table[name]) for name in table} for level, table in tables.items()},
-        "responses": {name: arrays.add("response", getattr(data, name)) for name in ("person", "item", "score")},
+        "tables": {
+            level: {name: arrays.add(level, table[name]) for name in table} for level, table in tables.items()
+        },
+        "responses": {
+            name: arrays.add("response", getattr(data, name)) for name in ("person", "item", "score")
+        },
         "source_rows": arrays.add("response", rows),
         "options": None if data.options is None else arrays.add("response", data.options),
         "n_missing": data.n_missing,
@@ -71,10 +79,18 @@ def save(posterior: Posterior, diagnosis: Diagnosis, tree: xr.DataTree, path: st
     groups["bayesirt"] = _own_group(posterior, diagnosis)
     for name, group in groups.items():
         # ArviZ sees such labels as text; the labels themselves are in the JSON.
-        groups[name] = group.assign_coords({dim: [str(label) for label in own.values] for dim, own in group.coords.items() if own.dtype.kind not in "iuf"})
+        groups[name] = group.assign_coords(
+            {
+                dim: [str(label) for label in own.values]
+                for dim, own in group.coords.items()
+                if own.dtype.kind not in "iuf"
+            }
+        )
     # Checksums make a damaged file fail to load, rather than give other numbers.
     encoding = {
-        f"/{name}": {variable: {"fletcher32": True, "zlib": name == "bayesirt"} for variable in group.data_vars}
+        f"/{name}": {
+            variable: {"fletcher32": True, "zlib": name == "bayesirt"} for variable in group.data_vars
+        }
         for name, group in groups.items()
     }
     with replacing(path) as draft:
@@ -89,7 +105,9 @@ def load(path: str | Path) -> tuple[Posterior, Diagnosis]:
             if "bayesirt" not in tree.children:
                 raise DataError(f"{path} is a netCDF file, but not a fit saved by bayesirt.")
             if (version := tree["bayesirt"].attrs["format_version"]) > FORMAT_VERSION:
-                raise DataError(f"{path} has format version {version}, newer than this release's {FORMAT_VERSION}. Upgrade bayesirt.")
+                raise DataError(
+                    f"{path} has format version {version}, newer than this release's {FORMAT_VERSION}. Upgrade bayesirt."
+                )
             return _restored(tree)
     except (DataError, MemoryError):
         raise
@@ -101,22 +119,37 @@ def _restored(tree: xr.DataTree) -> tuple[Posterior, Diagnosis]:
     group = tree["bayesirt"].to_dataset().load()
     document = json.loads(group["json"].to_numpy().tobytes())
     arrays = {name: _column(group, entry) for name, entry in document["responses"].items()}
-    indexes = {"person": decode(document["persons"]), "item": decode(document["items"]), "response": range(len(arrays["score"]))}
-    if not all(0 <= arrays[role].min() <= arrays[role].max() < len(indexes[role]) for role in ("person", "item")):
+    indexes = {
+        "person": decode(document["persons"]),
+        "item": decode(document["items"]),
+        "response": range(len(arrays["score"])),
+    }
+    if not all(
+        0 <= arrays[role].min() <= arrays[role].max() < len(indexes[role]) for role in ("person", "item")
+    ):
         raise ValueError("its responses name persons or items that it does not hold")
     coding = decode(document["coding"])
     data = Responses(
         **arrays,
         **{
-            f"{level}_table": pd.DataFrame({name: _column(group, entry) for name, entry in columns.items()}, indexes[level])
+            f"{level}_table": pd.DataFrame(
+                {name: _column(group, entry) for name, entry in columns.items()}, indexes[level]
+            )
             for level, columns in document["tables"].items()
         },
         source_rows=pd.Index(_column(group, document["source_rows"])),
         options=document["options"] and _column(group, document["options"]),
         n_missing=document["n_missing"],
         layout=Layout(**decode(document["layout"])),
-        coding=Coding(**coding | {"scales": {item: Scale(**scale) for item, scale in coding["scales"].items()}}),
+        coding=Coding(
+            **coding | {"scales": {item: Scale(**scale) for item, scale in coding["scales"].items()}}
+        ),
     )
-    design, statistics = build_design(spec_from_json(document["spec"]), data), tree["sample_stats"].to_dataset().load()
+    design, statistics = (
+        build_design(spec_from_json(document["spec"]), data),
+        tree["sample_stats"].to_dataset().load(),
+    )
     values = naming.unnamed(design, tree["posterior"].to_dataset(), statistics["energy"].shape)
-    return Posterior(design, values, statistics, Record(**decode(document["record"]))), Diagnosis(**decode(document["diagnosis"]))
+    return Posterior(design, values, statistics, Record(**decode(document["record"]))), Diagnosis(
+        **decode(document["diagnosis"])
+    )

@@ -76,8 +76,16 @@ def decode(value: Any) -> Any:
 
 def spec_to_json(spec: Spec) -> dict[str, Any]:
     """A model's description under the keys of a spec file."""
-    priors = {key: {"distribution": prior.distribution, **prior.parameters} for key, prior in spec.priors.items()}
-    found = {"model": spec.builder, **spec.formulas, "priors": priors, "classes": spec.classes, "shared": list(spec.shared)}
+    priors = {
+        key: {"distribution": prior.distribution, **prior.parameters} for key, prior in spec.priors.items()
+    }
+    found = {
+        "model": spec.builder,
+        **spec.formulas,
+        "priors": priors,
+        "classes": spec.classes,
+        "shared": list(spec.shared),
+    }
     return found | {"fixed_guessing": encode(spec.guessing), "anchors": encode(spec.anchors)}
 
 

@@ -1,0 +1,71 @@
+"""The few fits that the tests share. All their data is simulated, but for the reference data."""
+
+import os
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import bayesirt as irt
+from bayesirt import datasets
+from tests.helpers import fitted, long_table, rated, responses
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference_data():
+    if not os.environ.get("BAYESIRT_REFERENCE_DATA"):
+        pytest.skip("BAYESIRT_REFERENCE_DATA is not set")
+    return Path(os.environ["BAYESIRT_REFERENCE_DATA"])
+
+
+@pytest.fixture
+def base():
+    return long_table()
+
+
+@pytest.fixture(scope="session")
+def school_table():
+    table = long_table(300, 12, schools=10, school_sd=0.8)
+    return table.drop(table.index[::17])
+
+
+@pytest.fixture(scope="session")
+def rasch_fit(school_table):
+    return fitted(irt.rasch(responses(school_table), "gender + age + (1|school/person)", "kind + (1|item)"))
+
+
+@pytest.fixture(scope="session")
+def two_pl_fit():
+    return fitted(irt.two_pl(responses(long_table(500, 10, slopes=np.tile([0.6, 2.0], 5), school_sd=0))))
+
+
+@pytest.fixture(scope="session")
+def traits_fit():
+    """Graded items on two traits that correlate 0.5, sampled with explicit persons."""
+    table = long_table(250, 8, slopes=1.8, school_sd=0)
+    other = np.random.default_rng(5).normal(size=250).repeat(8)
+    table["theta"] = np.where(table["kind"] == "a", table["theta"], 0.5 * table["theta"] + 0.75**0.5 * other)
+    table = rated(table).assign(response=lambda t: t["response"] + 1)
+    return fitted(irt.graded(responses(table), "(0 + kind|person)"))
+
+
+@pytest.fixture(scope="session")
+def mixture_table():
+    return datasets.mixed_birnbaum(1000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def mixture_fit(mixture_table):
+    data = irt.Responses.from_wide(mixture_table, [f"i{n}" for n in range(1, 11)], "person")
+    return fitted(irt.mixture(irt.two_pl(data), membership="z90"))
+
+
+@pytest.fixture(params=["rasch_fit", "traits_fit", "mixture_fit"])
+def any_fit(request):
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,60 @@
+"""Simulated data written without the library, so that it can check the library."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import bayesirt as irt
+
+
+def long_table(persons=100, items=10, seed=0, slopes=1.0, schools=5, school_sd=0.5):
+    """Simulated 2PL responses with covariates at every level. The true ability is in `theta`."""
+    rng = np.random.default_rng(seed)
+    people = pd.DataFrame(
+        {
+            "person": [f"p{n + 1}" for n in range(persons)],
+            "school": np.arange(persons) % schools,
+            "gender": rng.choice(["F", "M"], persons),
+            "age": rng.normal(40, 8, persons).round(1),
+        }
+    )
+    people["theta"] = rng.normal(size=persons) + rng.normal(0, school_sd, schools)[people["school"]]
+    things = pd.DataFrame(
+        {
+            "item": [f"i{n + 1}" for n in range(items)],
+            "kind": np.resize(["a", "b"], items),
+            "target": np.arange(items) * 3 // items,
+            "easy": np.linspace(-1.5, 1.5, items),
+            "slope": slopes,
+        }
+    )
+    table = people.merge(things, how="cross")
+    table["position"] = np.concatenate([rng.permutation(items) for _ in range(persons)])
+    table["seconds"] = rng.gamma(4, 5, len(table))
+    table["response"] = rng.binomial(1, expit(table["slope"] * table["theta"] + table["easy"]))
+    return table
+
+
+def rated(table, seed=0, cuts=(-1.5, 0, 1.5)):
+    """The same design with graded responses."""
+    noise = np.random.default_rng(seed).logistic(size=len(table))
+    return table.assign(response=np.digitize(table["slope"] * table["theta"] + table["easy"] + noise, cuts))
+
+
+def widen(table):
+    return table.pivot(index="person", columns="item", values="response").rename_axis(columns=None)
+
+
+def responses(table, **keywords):
+    return irt.Responses.from_long(table, **keywords)
+
+
+def fitted(model, **options):
+    return model.fit(**{"seed": 1, "progressbar": False} | options)
+
+
+def assert_same_responses(first, second):
+    assert first.persons.tolist() == second.persons.tolist()
+    assert first.items.tolist() == second.items.tolist()
+    for name in ("person", "item", "score"):
+        np.testing.assert_array_equal(getattr(first, name), getattr(second, name))

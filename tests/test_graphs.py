@@ -1,0 +1,180 @@
+"""The PyMC graphs."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+from pymc.blocking import DictToArrayBijection, RaveledVars
+from scipy import special
+
+import bayesirt as irt
+from bayesirt.graph.tuned import Tuning, adequate_grid, tuned_graph
+from bayesirt.kernels.grid import Grid
+from bayesirt.kernels.likelihood import Likelihood
+from tests.helpers import long_table, rated, responses
+from tests.test_kernels import by_enumeration, observed, point
+
+TABLE = long_table(40, 5, schools=4)
+
+
+@pytest.fixture
+def interpreted():
+    """Graphs that are evaluated a few times are not worth compiling."""
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield
+
+
+def numeric_jacobian(function, x):
+    return np.column_stack(
+        [(function(x + step) - function(x - step)) / 2e-5 for step in 1e-5 * np.eye(len(x))]
+    )
+
+
+class Flat:
+    """A model's density, and some of its variables, as functions of one vector."""
+
+    def __init__(self, model, names):
+        self.start = DictToArrayBijection.map(model.initial_point())
+        outputs = [model.logp(), model.dlogp(), *model.replace_rvs_by_values([model[name] for name in names])]
+        self.function = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
+
+    def __call__(self, x):
+        return self.function(DictToArrayBijection.rmap(RaveledVars(x, self.start.point_map_info)))
+
+    def density_of_variables(self, x):
+        """The log density of the named variables, rather than of the model's coordinates."""
+        return self(x)[0] - np.linalg.slogdet(numeric_jacobian(self.variables, x))[1]
+
+    def variables(self, x):
+        return np.concatenate([np.ravel(value) for value in self(x)[2:]])
+
+    def solve(self, target):
+        x = np.zeros(len(target))
+        for _ in range(40):
+            step = np.linalg.solve(numeric_jacobian(self.variables, x), target - self.variables(x))
+            x += step / max(1, np.abs(step).max() / 3)
+            if np.abs(step).max() < 1e-9:
+                return x
+        raise AssertionError("no coordinates give these values")
+
+
+PRIORS = {
+    "ability_coef": irt.Prior("StudentT", nu=3, mu=0.01, sigma=0.1),
+    "sd": irt.Prior("Gamma", alpha=2, beta=2),
+}
+EXPLICIT = {
+    "correlated": lambda d: irt.rasch(
+        d, "age + (1 + kind + seconds|person)", "kind + (1|item)", priors=PRIORS
+    ),
+    "large blocks": lambda d: irt.graded(responses(rated(d.to_frame())), "(1|school) + (0 + kind||person)"),
+    "sheared 3pl": lambda d: irt.three_pl(d, "(1|person)", "seconds + (1|item)"),
+}
+
+
+@pytest.mark.parametrize("name", EXPLICIT)
+def test_both_graphs_have_one_density_for_the_same_parameters(interpreted, monkeypatch, name):
+    """With explicit persons the two graphs differ by a change of variables alone."""
+    monkeypatch.setattr("bayesirt.graph.shear._MIN_FREEDOM", 0)
+    monkeypatch.setattr("bayesirt.graph.factorise._MAX_DENSE", 12 if name == "large blocks" else 500)
+    model = EXPLICIT[name](responses(long_table(6, 5, seed=2, schools=2)))
+    tuning = Tuning.of(model.design)
+    assert (tuning.shear is not None) == (name == "sheared 3pl")
+    names = [*model.design.variables, *(e.sd_name for e in model.design.effects if e.estimated.any())]
+    names += [e.cor_name for e in model.design.effects if e.correlation]
+    tuned, textbook = Flat(tuned_graph(tuning), names), Flat(model.to_pymc(integrate=False), names)
+    x = np.random.default_rng(0).normal(0, 0.5, len(tuned.start.data))
+    assert tuned.density_of_variables(x) == pytest.approx(
+        textbook.density_of_variables(textbook.solve(tuned.variables(x))), abs=1e-5
+    )
+    np.testing.assert_allclose(
+        tuned(x)[1], numeric_jacobian(lambda at: np.ravel(tuned(at)[0]), x)[0], atol=1e-5, rtol=1e-6
+    )
+
+
+def test_the_integrated_graph_holds_the_marginal_likelihood(interpreted):
+    model = irt.rasch(responses(TABLE), "age + (1|school/person)")
+    graph = model.to_pymc()
+    names = ["log_likelihood", "ability_person_sd", "ability_school_effect", "ability_coef", "easiness"]
+    flat = Flat(graph, names)
+    found, sd, school, slope, easiness = flat(np.random.default_rng(0).normal(size=len(flat.start.data)))[2:]
+    z, weights = special.roots_hermitenorm(100)
+    mean = slope * (TABLE["age"] - TABLE["age"].mean()) + school[TABLE["school"]] + np.tile(easiness, 40)
+    p = special.expit((2 * TABLE["response"].to_numpy() - 1) * (mean.to_numpy() + sd * z[:, None]))
+    assert found == pytest.approx(
+        np.log(weights / weights.sum() @ p.reshape(100, 40, 5).prod(axis=2)).sum(), abs=1e-4
+    )
+    assert graph.named_vars_to_dims["easiness"] == ("item",)
+
+
+def test_the_textbook_mixture_sums_the_class_out(interpreted):
+    model = irt.mixture(irt.two_pl(responses(TABLE)), membership="gender")
+    graph, design = model.to_pymc(integrate=False), model.design
+    start = {
+        name: np.random.default_rng(0).normal(0, 0.5, np.shape(value))
+        for name, value in graph.initial_point().items()
+    }
+    outputs = graph.replace_rvs_by_values([graph[name] for name in design.variables])
+    values = dict(
+        zip(
+            design.variables,
+            graph.compile_fn(outputs, inputs=graph.value_vars, on_unused_input="ignore")(start),
+            strict=True,
+        )
+    )
+    shares = special.softmax(
+        values["membership_coef"] @ [np.ones(40), design.data.person_table["gender"] == "M"], axis=0
+    )
+    expected = np.log(
+        (shares * np.exp(observed(design, values).reshape(2, 40, 5).sum(axis=2))).sum(axis=0)
+    ).sum()
+    assert graph.compile_logp(graph["response"])({name: start[name] for name in start}) == pytest.approx(
+        expected
+    )
+    assert pm.draw(graph["response"], random_seed=0).shape == (200,)
+
+
+def test_the_textbook_prior_is_the_one_that_simulate_draws(interpreted):
+    model = irt.two_pl(responses(TABLE), "age * gender + (1 + kind|person)", "kind + (1|item)")
+    names = ["ability_coef", "easiness", "ability_person_cor", "ability_person_sd", "ability"]
+    graph = model.to_pymc(integrate=False)
+    theirs = pm.draw([graph[name] for name in names], 200, random_seed=0)
+    ours = [model.simulate(seed).parameters for seed in range(200)]
+    for name, draws in zip(names, theirs, strict=True):
+        np.testing.assert_allclose(np.std([own[name] for own in ours], axis=0), draws.std(axis=0), rtol=0.3)
+
+
+def test_plain_pm_sample_runs_the_tuned_graph(rasch_fit):
+    graph = irt.Model(rasch_fit.posterior.design).to_pymc()
+    found = pm.sample(500, tune=300, model=graph, chains=2, random_seed=1, progressbar=False)["posterior"]
+    for name in ("easiness", "easiness_coef", "ability_school_sd"):
+        ours = rasch_fit.idata.posterior[name]
+        assert (
+            abs(found[name].mean(("chain", "draw")) - ours.mean(("chain", "draw")))
+            < 0.25 * ours.std(("chain", "draw"))
+        ).all()
+
+
+def test_the_textbook_graph_can_be_extended_and_predicts():
+    table = long_table(80, 10, school_sd=0)
+    outcome = 2 * table["theta"][::10].to_numpy() + np.random.default_rng(0).normal(size=80)
+    with irt.rasch(responses(table)).to_pymc(integrate=False) as graph:
+        pm.Normal(
+            "outcome", pm.Normal("weight", sigma=5) * graph["ability"], 1, observed=outcome, dims="person"
+        )
+        tree = pm.sample(300, tune=300, chains=2, random_seed=1, progressbar=False)
+        replicated = pm.sample_posterior_predictive(tree, random_seed=1, progressbar=False)
+    assert abs(tree["posterior"]["weight"]).mean() == pytest.approx(2, abs=0.7)
+    assert replicated["posterior_predictive"]["response"].mean() == pytest.approx(
+        table["response"].mean(), abs=0.02
+    )
+
+
+def test_a_coarse_or_short_grid_is_refined():
+    likelihood = Likelihood.of(irt.two_pl(responses(long_table(30, 60))).design)
+    x = point(likelihood, 0, 0.3)
+    exact = special.logsumexp(
+        by_enumeration(likelihood.layout.design, likelihood.layout.values(x), np.ones(1))[0], axis=(0, 1)
+    ).sum()
+    for poor in (likelihood.on(Grid(0.2, 6)), likelihood.on(Grid(1, 1))):
+        assert abs(poor(x)[0] - exact) > 0.05
+        assert poor.on(adequate_grid(poor, x[None]))(x)[0] == pytest.approx(exact, abs=0.01)

@@ -1,0 +1,266 @@
+"""The compiled likelihoods against brute force, published values and finite differences."""
+
+import json
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import special, stats
+
+import bayesirt as irt
+from bayesirt import numerics
+from bayesirt.design.design import OWN
+from bayesirt.families import FAMILIES
+from bayesirt.families.backend import NUMPY
+from bayesirt.kernels.grid import Grid
+from bayesirt.kernels.likelihood import Likelihood
+from bayesirt.posterior.integral import integrate_persons
+from bayesirt.posterior.several import integrate_several
+from bayesirt.predictors import Rows, log_class_priors
+from tests.helpers import long_table, rated, responses
+
+ANCHORS = pd.DataFrame({"easiness": [0.3, -1.0], "discrimination": [0.7, 2.0]}, ["i1", "i4"])
+MODELS = {
+    "rasch": lambda d: irt.rasch(d, "age + (1|school/person)", "kind + (1|target/item)"),
+    "rasch, person terms in easiness": lambda d: irt.rasch(
+        d, "position + (1|person)", "age + (1 + gender|item)"
+    ),
+    "2pl": lambda d: irt.two_pl(
+        d, "age + position + (1|school/person)", "0 + item", "gender + (1|item)", spread="gender"
+    ),
+    "2pl, anchored": lambda d: irt.two_pl(d, "gender + (1|person)", anchors=ANCHORS),
+    "2pl, fixed persons": lambda d: irt.two_pl(d, "0 + person", "0 + (1|item)"),
+    "3pl": lambda d: irt.three_pl(d, "gender + (1|person)", guessing="kind + (1|item)"),
+    "3pl, fixed guessing": lambda d: irt.three_pl(d, guessing=pd.Series([0, 0.25] * 3, d.items)),
+    "graded": lambda d: irt.graded(d, "(1|school/person)", "1 + (1 + gender|item)"),
+    "partial credit": lambda d: irt.partial_credit(d, discrimination="1 + (1|item)"),
+    "rating scale": lambda d: irt.rating_scale(d, "age + (1|person)"),
+    "mixed rasch": lambda d: irt.mixture(irt.rasch(d, "age + (1|school/person)"), 3, "gender + (1|school)"),
+    "mixed 2pl, shared easiness": lambda d: irt.mixture(
+        irt.two_pl(d), 2, "age * gender", shared=["easiness"]
+    ),
+    "mixed graded": lambda d: irt.mixture(irt.graded(d), 2),
+}
+SEVERAL = {
+    "random weights": lambda d: irt.rasch(d, "age + (1 + kind|person)", "seconds + (1|item)"),
+    "graded traits": lambda d: irt.graded(d, "gender:kind + (0 + kind|person)", spread="gender"),
+}
+
+
+def build(name, seed=0, missing=0.15, persons=25):
+    table = long_table(persons, 6, seed).sample(frac=1 - missing, random_state=seed)
+    if any(word in name for word in ("graded", "partial", "rating")):
+        # Items of two, three and four categories.
+        table = rated(table, seed)
+        table["response"] = np.minimum(table["response"], table["target"] + 1)
+    with (
+        warnings.catch_warnings(action="ignore", category=irt.DataWarning),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr("bayesirt.kernels.likelihood.MIN_RESPONSES_PER_CELL", 1e-9)
+        return (MODELS | SEVERAL)[name](responses(table)).design
+
+
+def point(likelihood, seed, size=0.7):
+    return np.random.default_rng(seed).normal(0, size, likelihood.layout.size + likelihood.layout.n_log_sds)
+
+
+def observed(design, values):
+    """Each response's log-probability by the plain definition, ``[..., class, response]``."""
+    return Rows.of_responses(design).log_probabilities(values)[
+        ..., np.arange(len(design.data)), design.data.score
+    ]
+
+
+def by_enumeration(design, values, sds):
+    """Each person's log joint probability of each class and each of 1,201 abilities, and those abilities."""
+    z, n = np.linspace(-12, 12, 1201), len(design.data.persons)
+    own = z[:, None, None] * sds[:, None] * np.ones(n)
+    joint = observed(design, values | {OWN: own}) @ np.eye(n)[design.data.person]
+    joint += log_class_priors(design, values, NUMPY, design.data.table("person"))
+    return joint + (stats.norm.logpdf(z) + np.log(z[1] - z[0]))[:, None, None], own
+
+
+def split(likelihood, x):
+    layout = likelihood.layout
+    return layout.values(x[: layout.size]), np.exp(x[layout.size :]) if layout.n_log_sds else np.array(
+        layout.design.own.sds
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+@settings(max_examples=4)
+@given(seed=st.integers(0, 1000), missing=st.sampled_from([0, 0.3]), size=st.sampled_from([0.3, 0.8]))
+def test_the_integrated_likelihood_equals_enumeration(name, seed, missing, size):
+    design = build(name, seed, missing)
+    for shortcuts in (True, False):
+        likelihood = Likelihood.of(design, integrate=True, shortcuts=shortcuts).on(Grid(1, 11))
+        x = point(likelihood, seed, size)
+        expected = special.logsumexp(by_enumeration(design, *split(likelihood, x))[0], axis=(0, 1)).sum()
+        assert likelihood(x)[0] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS | SEVERAL if "mixed" not in name])
+@settings(max_examples=4)
+@given(seed=st.integers(0, 1000), size=st.sampled_from([0.3, 1.5]))
+def test_the_explicit_likelihood_equals_the_definition(name, seed, size):
+    likelihood = Likelihood.of(build(name, seed), integrate=False)
+    x = point(likelihood, seed, size)
+    assert likelihood(x)[0] == pytest.approx(
+        observed(likelihood.layout.design, likelihood.layout.values(x)).sum(), rel=1e-10
+    )
+
+
+@pytest.mark.parametrize("name", MODELS | SEVERAL)
+def test_gradients_match_finite_differences(name):
+    for integrate in [True] * (name in MODELS) + [False] * ("mixed" not in name):
+        likelihood = Likelihood.of(build(name), integrate).on(Grid(2, 9))
+        x = point(likelihood, 1, 0.5)
+        numeric = [
+            (likelihood(x + step)[0] - likelihood(x - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(x))
+        ]
+        np.testing.assert_allclose(likelihood(x)[1], numeric, atol=1e-5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("sd", [0.3, 0.02, 0.002, 1e-9])
+def test_the_likelihood_stays_right_as_the_person_sd_vanishes(sd):
+    likelihood = Likelihood.of(build("rasch"), integrate=True)
+    x = point(likelihood, 0)
+    x[-1] = np.log(sd)
+    expected = special.logsumexp(
+        by_enumeration(likelihood.layout.design, *split(likelihood, x))[0], axis=(0, 1)
+    ).sum()
+    assert likelihood(x)[0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_long_tests_do_not_underflow():
+    likelihood = Likelihood.of(irt.three_pl(responses(long_table(3, 1500))).design, integrate=True)
+    x = point(likelihood, 0, 0.3)
+    expected = special.logsumexp(
+        by_enumeration(likelihood.layout.design, *split(likelihood, x))[0], axis=(0, 1)
+    ).sum()
+    assert likelihood(x)[0] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("value", [1e3, -1e7, np.nan, np.inf])
+def test_absurd_parameters_are_rejected(value):
+    likelihood = Likelihood.of(build("2pl"), integrate=True)
+    assert likelihood(np.full(len(point(likelihood, 0)), value))[0] == -np.inf
+
+
+def test_the_families_match_their_textbook_formulas():
+    logit, gaps, four = np.array([-0.7]), [np.array([0.4]), np.array([1.1])], np.array([4])
+
+    def probabilities(family, extras, categories):
+        return np.exp(FAMILIES[family].log_probabilities(NUMPY, logit, extras, categories))[0]
+
+    assert probabilities("binary", [special.logit([0.2])], None)[1] == pytest.approx(
+        0.2 + 0.8 * special.expit(-0.7)
+    )
+    steps = np.array([0, -0.4, -1.5])
+    steps += logit - steps.mean()
+    np.testing.assert_allclose(
+        probabilities("graded", list(np.log(gaps)), four), -np.diff([1, *special.expit(steps), 0])
+    )
+    np.testing.assert_allclose(
+        probabilities("partial_credit", gaps, four), special.softmax(np.cumsum([0, *steps]))
+    )
+
+
+@pytest.mark.parametrize(
+    ("ordinal", "binary"),
+    [(irt.graded, irt.two_pl), (irt.partial_credit, irt.rasch), (irt.rating_scale, irt.rasch)],
+)
+def test_with_two_categories_each_family_is_its_binary_twin(base, ordinal, binary):
+    models = [builder(responses(base), "gender + (1|person)") for builder in (ordinal, binary)]
+    pd.testing.assert_frame_equal(*(model.priors() for model in models))
+    first, second = (Likelihood.of(model.design) for model in models)
+    x = point(first, 0)
+    np.testing.assert_allclose(np.hstack(first(x)), np.hstack(second(x)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "builder", "expected"),
+    [
+        ("lsat7_2pl", irt.two_pl, -2658.805114),
+        ("science_graded", irt.graded, -1608.869411),
+        ("science_gpcm", irt.partial_credit, -1612.681598),
+    ],
+)
+def test_the_likelihood_at_mirts_estimates(reference_data, name, builder, expected):
+    known = json.loads((reference_data / "reference" / f"{name}.json").read_text())
+    data = irt.read_responses(reference_data / known["data_file"], person="person")
+    table = pd.DataFrame(
+        {item: {key: own["estimate"] for key, own in entry.items()} for item, entry in known["items"].items()}
+    ).T
+    steps = table.filter(regex=r"^d\d?$").to_numpy()
+    steps = np.diff(steps, prepend=0) if name.endswith("gpcm") else steps
+    anchors = (
+        pd.DataFrame(steps, table.index)
+        .rename(columns=lambda k: f"easiness_{k + 1}")
+        .assign(discrimination=table["a"])
+    )
+    # With every item anchored, the zero vector is a standard normal population.
+    likelihood = Likelihood.of(builder(data, discrimination="1", anchors=anchors).design)
+    assert likelihood.on(Grid(2, 9))(np.zeros(2))[0] == pytest.approx(expected, abs=1e-5)
+    assert likelihood(np.zeros(2))[0] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name", ["rasch, person terms in easiness", "2pl, anchored", "graded", "mixed rasch"]
+)
+def test_the_person_integral_equals_enumeration(name):
+    design = build(name)
+    likelihood = Likelihood.of(design, integrate=True)
+    values, sds = split(likelihood, point(likelihood, 2, 0.5))
+    joint, own = by_enumeration(design, values, sds)
+    weights = special.softmax(joint, axis=0)
+    mean = (weights * own).sum(axis=0)
+    variance = (weights * (own - mean) ** 2).sum(axis=0)
+
+    draws = {
+        key: np.broadcast_to(value, (3000, *value.shape))
+        for key, value in (values | {"ability_person_sd": sds[:, None]}).items()
+    }
+    (found,) = integrate_persons(design, draws, np.random.default_rng(0))
+    np.testing.assert_allclose(found.log_likelihood[0], special.logsumexp(joint, axis=(0, 1)), atol=1e-6)
+    np.testing.assert_allclose(
+        found.membership[0], special.softmax(special.logsumexp(joint, axis=0), axis=0), atol=1e-6
+    )
+    np.testing.assert_allclose(found.variance[0], variance, atol=1e-5)
+    np.testing.assert_allclose(found.quantile.mean(axis=0), found.mean[0], atol=0.01)
+    np.testing.assert_allclose(found.quantile.var(axis=0), variance, rtol=0.02)
+    standard = (found.effects[OWN] - mean) / np.sqrt(variance)
+    assert (standard.mean(), standard.std()) == pytest.approx((0, 1), abs=0.012)
+    assert len(np.unique(found.effects[OWN][:, 0, 0])) == 3000
+
+
+def test_importance_sampling_equals_a_two_dimensional_grid():
+    design = build("graded traits", persons=12)
+    layout = Likelihood.of(design).layout
+    values = layout.values(np.random.default_rng(0).normal(0, 0.4, layout.size))
+    axis = np.linspace(-6, 6, 61)
+    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
+    joint = (
+        observed(design, values | {OWN: np.tile(grid, 12)[:, None]})[:, 0] @ np.eye(12)[design.data.person]
+    )
+    joint += stats.multivariate_normal(cov=[[1, 0.6], [0.6, 1]]).logpdf(grid)[:, None] + 2 * np.log(0.2)
+
+    draws = {
+        key: np.broadcast_to(value, (300, *value.shape))
+        for key, value in (values | {"ability_person_cor": np.array([[0.6]])}).items()
+    }
+    log_likelihood, *_, effects = integrate_several(design, draws, np.random.default_rng(0), None)
+    np.testing.assert_allclose(log_likelihood.mean(axis=0), special.logsumexp(joint, axis=0), atol=0.005)
+    np.testing.assert_allclose(
+        effects[OWN].mean(axis=0).reshape(12, 2), special.softmax(joint, axis=0).T @ grid, atol=0.2
+    )
+
+
+def test_the_vectorisable_exp_and_log():
+    x = np.random.default_rng(0).uniform(-299, 699, 2000)
+    np.testing.assert_allclose([numerics.exp(value) for value in x], np.exp(x), rtol=1e-14)
+    np.testing.assert_allclose([numerics.log(value) for value in np.exp(x / 50)], x / 50, atol=1e-14)
