@@ -25,9 +25,7 @@ def _parser() -> argparse.ArgumentParser:
 
     fit = commands.add_parser("fit", help="fit a model; write its tables, the saved fit and a report")
     fit.add_argument("spec", type=Path, metavar="SPEC.toml", help="the model, and how to read the data")
-    fit.add_argument(
-        "data", type=Path, nargs="?", metavar="DATA", help="in place of the data that the spec names"
-    )
+    fit.add_argument("data", type=Path, nargs="?", metavar="DATA", help="in place of the data that the spec names")
     fit.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
     fit.add_argument("--seed", type=int, help="in place of the spec's")
     fit.set_defaults(run=_fit)
@@ -46,9 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--persons", action="store_true", help="list individual persons")
     report.set_defaults(run=_report)
     for command in (fit, score, report):
-        command.add_argument(
-            "--ci-prob", type=float, metavar="P", help="the width of intervals (default: ArviZ's)"
-        )
+        command.add_argument("--ci-prob", type=float, metavar="P", help="the width of intervals (default: ArviZ's)")
     return parser
 
 
@@ -71,10 +67,8 @@ def _fit(arguments: argparse.Namespace) -> "irt.Fit":
     _protect([arguments.spec, arguments.data, *spec.files], [folder / f"{name}.csv" for name in names])
     folder.mkdir(parents=True, exist_ok=True)
 
-    options = (
-        {"progressbar": sys.stderr.isatty()}
-        | spec.fit
-        | ({} if arguments.seed is None else {"seed": arguments.seed})
+    options: dict[str, Any] = (
+        {"progressbar": sys.stderr.isatty()} | spec.fit | ({} if arguments.seed is None else {"seed": arguments.seed})
     )
     fit = model.fit(**options)
     tables: dict[str, pd.DataFrame] = {"diagnostics": fit.diagnose().table, "classes": fit.classes()}

@@ -33,9 +33,7 @@ READING_TRUTH: dict[str, Any] = {
 }
 
 # Smit, Kelderman and van der Flier (2000), Table 1: one row for each class.
-BIRNBAUM_DIFFICULTY = np.array(
-    [[0, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2], [0, -1, -1.5, -2, -0.5, 1, 0.5, 0, 1.5, 3]]
-)
+BIRNBAUM_DIFFICULTY = np.array([[0, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2], [0, -1, -1.5, -2, -0.5, 1, 0.5, 0, 1.5, 3]])
 BIRNBAUM_DISCRIMINATION = np.array(
     [[0.9, 0.7, 1.1, 0.7, 1.3, 0.9, 0.5, 1.3, 0.5, 1.1], [0.9, 1.1, 0.7, 1.1, 0.5, 0.9, 1.3, 0.5, 1.3, 0.7]]
 )
@@ -89,9 +87,7 @@ def bfi() -> pd.DataFrame:
     table = _from_r("psych", "bfi").melt(
         ["person", "gender", "education", "age"], var_name="item", value_name="response"
     )
-    return table.assign(
-        subscale=table["item"].str[0].map(BFI_TRAITS), gender=table["gender"].map({1: "M", 2: "F"})
-    )
+    return table.assign(subscale=table["item"].str[0].map(BFI_TRAITS), gender=table["gender"].map({1: "M", 2: "F"}))
 
 
 def reading_study(seed: int | None = 0) -> pd.DataFrame:

@@ -79,9 +79,7 @@ def intercept_shift(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
     return -discrimination * xp.product(values["ability_coef"], term.means[[0]]) * easiness.constant
 
 
-def named(
-    design: Design, values: Values, lead: tuple[int, ...], xp: Backend = NUMPY, persons: bool = True
-) -> Named:
+def named(design: Design, values: Values, lead: tuple[int, ...], xp: Backend = NUMPY, persons: bool = True) -> Named:
     """The variables in `values`, and what follows from them. `lead` is the shape of their leading axes."""
     sizes = {dim: len(labels) for dim, labels in coordinates(design).items()}
     found: Named = {}
@@ -101,9 +99,7 @@ def named(
             add(
                 name,
                 dims,
-                values[name] + intercept_shift(design, values, xp)
-                if name == "easiness_coef"
-                else values[name],
+                values[name] + intercept_shift(design, values, xp) if name == "easiness_coef" else values[name],
             )
     for name, value in item_parameters(design, values, xp).items():
         dims = ("item", "step") if design.spec.family != "binary" and name != "discrimination" else ("item",)
@@ -113,18 +109,14 @@ def named(
         add("class_share", (CLASS,), xp.broadcast_to(shares, (*lead, design.classes)))
     if persons and (OWN in values or design.own is None):
         dims = ("person",) if design.traits is None else ("person", "trait")
-        add_derived(
-            "ability", dims, abilities(design, values, xp), (int(np.prod([sizes[dim] for dim in dims])),)
-        )
+        add_derived("ability", dims, abilities(design, values, xp), (int(np.prod([sizes[dim] for dim in dims])),))
     return found
 
 
 def class_shares(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
     """The share of each class among persons with the sample's collateral variables, ``[..., class]``."""
     table = design.data.table("person")
-    cell, rows = combine(
-        [table[name] for name in sorted(design.predictors["membership"].columns)], len(table)
-    )
+    cell, rows = combine([table[name] for name in sorted(design.predictors["membership"].columns)], len(table))
     shares = xp.exp(log_class_priors(design, values, xp, table.iloc[rows]))
     return (shares * (np.bincount(cell) / len(cell))).sum(axis=-1)
 

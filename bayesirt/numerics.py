@@ -40,9 +40,7 @@ def exp(x: float) -> float:
     shifted = x * 1.4426950408889634 + _ROUND
     k = shifted - _ROUND
     r = x - k * _LN2_HIGH - k * _LN2_LOW
-    high = 1 / 720 + r * (
-        1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800))))
-    )
+    high = 1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800)))))
     low = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120)))))
     cube = r * r * r
     return (low + cube * cube * high) * _from_bits((_bits(shifted) + 1023) << 52)
@@ -55,9 +53,7 @@ def log(x: float) -> float:
     mantissa = _from_bits(_bits(x) - (k << 52))
     s = (mantissa - 1) / (mantissa + 1)
     z = s * s
-    series = 1 / 3 + z * (
-        1 / 5 + z * (1 / 7 + z * (1 / 9 + z * (1 / 11 + z * (1 / 13 + z * (1 / 15 + z / 17)))))
-    )
+    series = 1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * (1 / 11 + z * (1 / 13 + z * (1 / 15 + z / 17))))))
     return (_from_bits(_bits(_ROUND) + k) - _ROUND) * 0.6931471805599453 + 2 * s * (1 + z * series)
 
 

@@ -85,9 +85,7 @@ class Rows:
 def abilities(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
     """Ability at each of `Design.ability_rows`, with its covariate and group effects."""
     frame = design.ability_rows()
-    own, spread, rest = (
-        evaluate(design.person_level(n).at(frame), values, xp) for n in ("own", "spread", "ability")
-    )
+    own, spread, rest = (evaluate(design.person_level(n).at(frame), values, xp) for n in ("own", "spread", "ability"))
     return rest + (own * xp.exp(spread) if design.predictors["spread"] else own)
 
 

@@ -61,9 +61,7 @@ class Summary:
             for name, fact in self.facts.items()
         )
         tables = "".join(
-            f"<p><b>{escape(caption)}</b></p>{as_html(table)}"
-            for caption, table in self.tables.items()
-            if len(table)
+            f"<p><b>{escape(caption)}</b></p>{as_html(table)}" for caption, table in self.tables.items() if len(table)
         )
         # The classes stop notebooks from typesetting labels that hold dollar signs.
         return (

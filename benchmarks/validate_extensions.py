@@ -31,9 +31,7 @@ def traits() -> None:
         "discrimination": np.tile([1, 1.4, 2], 6),
     }
     data, _ = irt.graded(layout, "(0 + subscale|person)").simulate(1, truth | items)
-    recovered(
-        "three graded traits", irt.graded(data, "(0 + subscale|person)").fit(seed=1, progressbar=False), truth
-    )
+    recovered("three graded traits", irt.graded(data, "(0 + subscale|person)").fit(seed=1, progressbar=False), truth)
 
 
 def testlets() -> None:
@@ -42,9 +40,7 @@ def testlets() -> None:
         {"ability_person_sd": 1.2, "ability_person_testlet_sd": 0.7},
         "(1|person) + (1|person:testlet)",
     )
-    data, _ = irt.rasch(layout, formula).simulate(
-        1, truth | {"easiness": np.tile(np.linspace(-1.5, 1.5, 6), 5)}
-    )
+    data, _ = irt.rasch(layout, formula).simulate(1, truth | {"easiness": np.tile(np.linspace(-1.5, 1.5, 6), 5)})
     recovered("Rasch testlets", irt.rasch(data, formula).fit(seed=1, progressbar=False), truth)
 
 
@@ -58,11 +54,7 @@ def cohorts() -> None:
     def cohort(items: pd.DataFrame, mean: float, sd: float, seed: int) -> irt.Responses:
         ability = rng.normal(size=3000)
         ability = mean + sd * (ability - ability.mean()) / ability.std()
-        return (
-            irt.two_pl(irt.Responses.design(3000, items.index))
-            .simulate(seed, {**items, "ability": ability})
-            .data
-        )
+        return irt.two_pl(irt.Responses.design(3000, items.index)).simulate(seed, {**items, "ability": ability}).data
 
     first = irt.two_pl(cohort(bank[:30], 0, 1, 1)).fit(seed=1, progressbar=False)
     second = irt.two_pl(cohort(bank[20:], 0.5, 1.2, 2), anchors=first.items()).fit(seed=1, progressbar=False)

@@ -18,11 +18,7 @@ def schools(builder, person_sd: float | None, n_schools: int = 4) -> irt.Model:
     age = np.random.default_rng(0).normal(40, 8, 160)
     layout = irt.Responses.design(pd.DataFrame({"school": np.arange(160) % n_schools, "age": age}), 12)
     truth = {"ability_school_sd": 1, "ability_coef": 0.05, "easiness": np.linspace(-1.5, 1.5, 12)}
-    truth |= (
-        {"discrimination": np.tile([0.6, 1, 1.8], 4)}
-        if person_sd is None
-        else {"ability_person_sd": person_sd}
-    )
+    truth |= {"discrimination": np.tile([0.6, 1, 1.8], 4)} if person_sd is None else {"ability_person_sd": person_sd}
     data, _ = builder(layout, ability="age + (1|school/person)").simulate(1, truth)
     return builder(data, ability="age + (1|school/person)")
 

@@ -48,8 +48,7 @@ def assignment() -> None:
             base = irt.two_pl(irt.Responses.from_wide(table, ITEMS, "person"))
             fit = irt.mixture(base, membership=f"z{percent}").fit(seed=seed, progressbar=False)
             both, alone = (
-                accuracy(fit.classes(collateral=c)["assigned"], table["true_class"].to_numpy())
-                for c in (True, False)
+                accuracy(fit.classes(collateral=c)["assigned"], table["true_class"].to_numpy()) for c in (True, False)
             )
             rows.append((fit.diagnose().ok, both, alone, fit.posterior.record.seconds))
         passed, both, alone, seconds = np.mean(rows, axis=0)
@@ -93,19 +92,11 @@ def false_classes() -> None:
 
     for name, (builder, persons, items, values) in cases.items():
         source = builder(irt.Responses.design(persons, items))
-        found = sum(
-            says_so(irt.mixture(builder(source.simulate(seed, values).data)), seed) for seed in range(5)
-        )
+        found = sum(says_so(irt.mixture(builder(source.simulate(seed, values).data)), seed) for seed in range(5))
         check(found == 5, f"{name}, fitted with two: {found} of 5 say empty or not separated")
-    tables = (
-        irt.Responses.from_wide(datasets.mixed_birnbaum(400, seed=seed), ITEMS, "person") for seed in range(5)
-    )
-    found = sum(
-        says_so(irt.mixture(irt.two_pl(data), membership="z50"), seed) for seed, data in enumerate(tables)
-    )
-    check(
-        found >= 4, f"400 persons and a useless collateral variable: {found} of 5 say empty or not separated"
-    )
+    tables = (irt.Responses.from_wide(datasets.mixed_birnbaum(400, seed=seed), ITEMS, "person") for seed in range(5))
+    found = sum(says_so(irt.mixture(irt.two_pl(data), membership="z50"), seed) for seed, data in enumerate(tables))
+    check(found >= 4, f"400 persons and a useless collateral variable: {found} of 5 say empty or not separated")
 
 
 if __name__ == "__main__":

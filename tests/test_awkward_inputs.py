@@ -82,7 +82,7 @@ def test_a_blank_row_and_a_blank_column():
     persons = fit.persons()
     assert persons.loc["p7", ["ability", "n_responses"]].tolist() == pytest.approx([0, 0], abs=1e-6)
     assert persons.loc["p7", "ability_sd"] == pytest.approx(
-        np.sqrt((fit.idata.posterior["ability_person_sd"] ** 2).mean()), rel=1e-3
+        np.sqrt((fit.idata.posterior["ability_person_sd"] ** 2).mean().item()), rel=1e-3
     )
     assert persons["ability"].drop("p7").corr(wide.sum(axis=1)) > 0.99
     assert fit.item_fit().loc["i4", "note"] == "no responses"
@@ -103,9 +103,7 @@ def test_booklets_with_nothing_in_common(base):
 
 
 def test_pupils_numbered_within_schools():
-    table = long_table(schools=2).assign(pupil=lambda t: t.index // 20 + 1)[
-        ["school", "pupil", "item", "response"]
-    ]
+    table = long_table(schools=2).assign(pupil=lambda t: t.index // 20 + 1)[["school", "pupil", "item", "response"]]
     with pytest.raises(irt.DataError, match=r"person 1, item i1.*person=\['school'"):
         responses(table, person="pupil")
     data = responses(table, person=["school", "pupil"])
@@ -145,9 +143,7 @@ def test_draws_do_not_depend_on_the_hash_seed():
         "print(fit.idata.posterior['ability'].to_numpy().sum().hex())"
     )
     run = (
-        subprocess.Popen(
-            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n}, stdout=subprocess.PIPE
-        )
+        subprocess.Popen([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": n}, stdout=subprocess.PIPE)
         for n in "12"
     )
     first, second = (process.communicate()[0] for process in run)

@@ -61,9 +61,7 @@ def test_dif_tells_a_gap_in_ability_from_a_biased_item(planted):
     table = long_table(1200, 10, school_sd=0)
     male = table["gender"] == "M"
     logit = table["theta"] + table["easy"] + male * (0.5 + planted * (table["item"] == "i4"))
-    fit = fitted(
-        irt.rasch(responses(table.assign(response=np.random.default_rng(1).binomial(1, expit(logit)))))
-    )
+    fit = fitted(irt.rasch(responses(table.assign(response=np.random.default_rng(1).binomial(1, expit(logit))))))
     found = fit.dif("gender", progressbar=False)
     assert found.index[found["flagged"]].tolist() == (["i4"] if planted else [])
     assert found["dif"].sum() == pytest.approx(0, abs=1e-9)
@@ -79,9 +77,7 @@ def test_dif_needs_groups_of_persons(rasch_fit):
 
 def test_arviz_works_on_the_extra_groups(rasch_fit):
     tree = rasch_fit.to_arviz(log_likelihood=True, log_prior=True, predictive=True)
-    assert tree["posterior_predictive"]["response"].mean() == pytest.approx(
-        rasch_fit.data.score.mean(), abs=0.005
-    )
+    assert tree["posterior_predictive"]["response"].mean() == pytest.approx(rasch_fit.data.score.mean(), abs=0.005)
     sd = tree["posterior"]["easiness_item_sd"]
     np.testing.assert_allclose(
         tree["log_prior"]["easiness_item_sd"], np.log(2 / np.sqrt(2 * np.pi) / 1.5) - (sd / 1.5) ** 2 / 2

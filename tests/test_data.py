@@ -99,9 +99,7 @@ def test_ratings_may_start_at_one_be_words_or_be_reversed(base):
     words = np.array(["never", "seldom", "often", "always"])
     expected = responses(table)
     assert_same_responses(responses(table.assign(response=table["response"] + 1)), expected)
-    assert_same_responses(
-        responses(table.assign(response=words[table["response"]]), scores=list(words)), expected
-    )
+    assert_same_responses(responses(table.assign(response=words[table["response"]]), scores=list(words)), expected)
     ordered = responses(table.assign(response=pd.Categorical(words[table["response"]], words, ordered=True)))
     assert_same_responses(ordered, expected)
     assert ordered.scales[0].labels == tuple(words)

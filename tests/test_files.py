@@ -35,9 +35,7 @@ SAVED_AS = {
     "tabs": lambda t: t.to_csv(index=False, sep="\t"),
     "spaces": lambda t: t.to_csv(index=False).replace(",", " , "),
     "capitals": lambda t: t.rename(columns=str.upper).to_csv(index=False),
-    "truth values": lambda t: t.assign(response=t["response"].map({0: "FALSE", 1: "TRUE"})).to_csv(
-        index=False
-    ),
+    "truth values": lambda t: t.assign(response=t["response"].map({0: "FALSE", 1: "TRUE"})).to_csv(index=False),
     "floats": lambda t: t.astype({"response": float}).to_csv(index=False),
     "empty rows and columns": lambda t: "\n" + t.to_csv(index=False).replace("\n", ",,\n,,,,,,\n"),
     "title": lambda t: "Reading test, spring\n\n" + t.to_csv(index=False),
@@ -56,9 +54,7 @@ WRITERS = {
     "a.xlsx": lambda t, path: t.to_excel(path, index=False, startrow=2, startcol=1),
     "a.parquet": lambda t, path: t.to_parquet(path),
     "a.dta": lambda t, path: t.to_stata(path, write_index=False),
-    "a.sav": lambda t, path: pyreadstat.write_sav(
-        t, path, variable_value_labels={"response": {0: "no", 1: "yes"}}
-    ),
+    "a.sav": lambda t, path: pyreadstat.write_sav(t, path, variable_value_labels={"response": {0: "no", 1: "yes"}}),
 }
 
 
@@ -72,9 +68,7 @@ def test_other_formats(table, tmp_path, name):
 def test_blanks_in_a_wide_file(table, tmp_path, blank):
     wide = widen(table[1:])
     wide.to_csv(tmp_path / "a.csv", na_rep=blank)
-    assert_same_responses(
-        irt.read_responses(tmp_path / "a.csv", person="person"), irt.Responses.from_wide(wide)
-    )
+    assert_same_responses(irt.read_responses(tmp_path / "a.csv", person="person"), irt.Responses.from_wide(wide))
 
 
 def test_ids_are_labels(tmp_path):

@@ -49,15 +49,11 @@ def test_tables_agree_with_arviz(rasch_fit):
     np.testing.assert_allclose(
         table[["mean", "lower", "r_hat", "ess_bulk"]], summary[["mean", "eti80_lb", "r_hat", "ess_bulk"]]
     )
-    np.testing.assert_allclose(
-        rasch_fit.items()["difficulty"], posterior["difficulty"].median(("chain", "draw"))
-    )
+    np.testing.assert_allclose(rasch_fit.items()["difficulty"], posterior["difficulty"].median(("chain", "draw")))
     np.testing.assert_allclose(
         rasch_fit.effects("school")["mean"], posterior["ability_school_effect"].mean(("chain", "draw"))
     )
-    np.testing.assert_allclose(
-        rasch_fit.persons()["ability"], posterior["ability"].mean(("chain", "draw")), atol=0.06
-    )
+    np.testing.assert_allclose(rasch_fit.persons()["ability"], posterior["ability"].mean(("chain", "draw")), atol=0.06)
     np.testing.assert_allclose(
         rasch_fit.persons()["ability_sd"], posterior["ability"].std(("chain", "draw")), rtol=0.06
     )
@@ -134,9 +130,7 @@ def test_a_grid_that_falls_short_is_replaced(two_pl_fit, monkeypatch):
 def test_each_planted_sampler_fault_is_named(rasch_fit):
     posterior = rasch_fit.posterior
     shifted = posterior.values["ability_school_sd"] + np.array([0, 0, 0, 1])[:, None, None, None]
-    found = diagnose(
-        posterior.design, posterior.values | {"ability_school_sd": shifted}, posterior.statistics
-    )
+    found = diagnose(posterior.design, posterior.values | {"ability_school_sd": shifted}, posterior.statistics)
     assert "ability_school_sd" in found.problems[0]
     assert "chains disagree" in found.problems[0]
     statistics = posterior.statistics.copy(deep=True)

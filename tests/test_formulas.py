@@ -129,16 +129,12 @@ def test_any_text_parses_or_points_at_its_fault(text):
     ],
 )
 def test_terms_are_named_as_formulaic_names_them(formula, labels):
-    assert (
-        irt.rasch(DATA, f"{formula} + (1|person)").design.variables["ability_coef"].labels.tolist() == labels
-    )
+    assert irt.rasch(DATA, f"{formula} + (1|person)").design.variables["ability_coef"].labels.tolist() == labels
 
 
 def test_a_categoricals_first_level_is_the_baseline(base):
     data = responses(base.assign(gender=pd.Categorical(base["gender"], ["M", "F"])))
-    assert irt.rasch(data, "gender + (1|person)").design.variables["ability_coef"].labels.tolist() == [
-        "gender[T.F]"
-    ]
+    assert irt.rasch(data, "gender + (1|person)").design.variables["ability_coef"].labels.tolist() == ["gender[T.F]"]
 
 
 def test_scale_counts_each_person_once(base):
@@ -168,9 +164,7 @@ def test_an_unknown_column_is_named():
 @given(st.floats(-4, 5), st.floats(-1e4, 1e4))
 def test_the_prior_does_not_depend_on_a_covariates_units_or_origin(power, origin):
     table = long_table(40, 6)
-    moved = table.assign(
-        age=(table["age"] + origin) * 10**power, position=(table["position"] - origin) * 10**power
-    )
+    moved = table.assign(age=(table["age"] + origin) * 10**power, position=(table["position"] - origin) * 10**power)
     formulas = "age * gender + (1 + position|person)", "position * kind + (1|item)"
     first, second = (irt.two_pl(responses(own), *formulas).simulate(3) for own in (table, moved))
     for name in ("ability", "easiness"):

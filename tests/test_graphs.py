@@ -25,9 +25,7 @@ def interpreted():
 
 
 def numeric_jacobian(function, x):
-    return np.column_stack(
-        [(function(x + step) - function(x - step)) / 2e-5 for step in 1e-5 * np.eye(len(x))]
-    )
+    return np.column_stack([(function(x + step) - function(x - step)) / 2e-5 for step in 1e-5 * np.eye(len(x))])
 
 
 class Flat:
@@ -63,9 +61,7 @@ PRIORS = {
     "sd": irt.Prior("Gamma", alpha=2, beta=2),
 }
 EXPLICIT = {
-    "correlated": lambda d: irt.rasch(
-        d, "age + (1 + kind + seconds|person)", "kind + (1|item)", priors=PRIORS
-    ),
+    "correlated": lambda d: irt.rasch(d, "age + (1 + kind + seconds|person)", "kind + (1|item)", priors=PRIORS),
     "large blocks": lambda d: irt.graded(responses(rated(d.to_frame())), "(1|school) + (0 + kind||person)"),
     "sheared 3pl": lambda d: irt.three_pl(d, "(1|person)", "seconds + (1|item)"),
 }
@@ -100,9 +96,7 @@ def test_the_integrated_graph_holds_the_marginal_likelihood(interpreted):
     z, weights = special.roots_hermitenorm(100)
     mean = slope * (TABLE["age"] - TABLE["age"].mean()) + school[TABLE["school"]] + np.tile(easiness, 40)
     p = special.expit((2 * TABLE["response"].to_numpy() - 1) * (mean.to_numpy() + sd * z[:, None]))
-    assert found == pytest.approx(
-        np.log(weights / weights.sum() @ p.reshape(100, 40, 5).prod(axis=2)).sum(), abs=1e-4
-    )
+    assert found == pytest.approx(np.log(weights / weights.sum() @ p.reshape(100, 40, 5).prod(axis=2)).sum(), abs=1e-4)
     assert graph.named_vars_to_dims["easiness"] == ("item",)
 
 
@@ -110,8 +104,7 @@ def test_the_textbook_mixture_sums_the_class_out(interpreted):
     model = irt.mixture(irt.two_pl(responses(TABLE)), membership="gender")
     graph, design = model.to_pymc(integrate=False), model.design
     start = {
-        name: np.random.default_rng(0).normal(0, 0.5, np.shape(value))
-        for name, value in graph.initial_point().items()
+        name: np.random.default_rng(0).normal(0, 0.5, np.shape(value)) for name, value in graph.initial_point().items()
     }
     outputs = graph.replace_rvs_by_values([graph[name] for name in design.variables])
     values = dict(
@@ -124,12 +117,8 @@ def test_the_textbook_mixture_sums_the_class_out(interpreted):
     shares = special.softmax(
         values["membership_coef"] @ [np.ones(40), design.data.person_table["gender"] == "M"], axis=0
     )
-    expected = np.log(
-        (shares * np.exp(observed(design, values).reshape(2, 40, 5).sum(axis=2))).sum(axis=0)
-    ).sum()
-    assert graph.compile_logp(graph["response"])({name: start[name] for name in start}) == pytest.approx(
-        expected
-    )
+    expected = np.log((shares * np.exp(observed(design, values).reshape(2, 40, 5).sum(axis=2))).sum(axis=0)).sum()
+    assert graph.compile_logp(graph["response"])({name: start[name] for name in start}) == pytest.approx(expected)
     assert pm.draw(graph["response"], random_seed=0).shape == (200,)
 
 
@@ -149,8 +138,7 @@ def test_plain_pm_sample_runs_the_tuned_graph(rasch_fit):
     for name in ("easiness", "easiness_coef", "ability_school_sd"):
         ours = rasch_fit.idata.posterior[name]
         assert (
-            abs(found[name].mean(("chain", "draw")) - ours.mean(("chain", "draw")))
-            < 0.25 * ours.std(("chain", "draw"))
+            abs(found[name].mean(("chain", "draw")) - ours.mean(("chain", "draw"))) < 0.25 * ours.std(("chain", "draw"))
         ).all()
 
 
@@ -158,15 +146,11 @@ def test_the_textbook_graph_can_be_extended_and_predicts():
     table = long_table(80, 10, school_sd=0)
     outcome = 2 * table["theta"][::10].to_numpy() + np.random.default_rng(0).normal(size=80)
     with irt.rasch(responses(table)).to_pymc(integrate=False) as graph:
-        pm.Normal(
-            "outcome", pm.Normal("weight", sigma=5) * graph["ability"], 1, observed=outcome, dims="person"
-        )
+        pm.Normal("outcome", pm.Normal("weight", sigma=5) * graph["ability"], 1, observed=outcome, dims="person")
         tree = pm.sample(300, tune=300, chains=2, random_seed=1, progressbar=False)
         replicated = pm.sample_posterior_predictive(tree, random_seed=1, progressbar=False)
     assert abs(tree["posterior"]["weight"]).mean() == pytest.approx(2, abs=0.7)
-    assert replicated["posterior_predictive"]["response"].mean() == pytest.approx(
-        table["response"].mean(), abs=0.02
-    )
+    assert replicated["posterior_predictive"]["response"].mean() == pytest.approx(table["response"].mean(), abs=0.02)
 
 
 def test_a_coarse_or_short_grid_is_refined():

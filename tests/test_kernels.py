@@ -25,9 +25,7 @@ from tests.helpers import long_table, rated, responses
 ANCHORS = pd.DataFrame({"easiness": [0.3, -1.0], "discrimination": [0.7, 2.0]}, ["i1", "i4"])
 MODELS = {
     "rasch": lambda d: irt.rasch(d, "age + (1|school/person)", "kind + (1|target/item)"),
-    "rasch, person terms in easiness": lambda d: irt.rasch(
-        d, "position + (1|person)", "age + (1 + gender|item)"
-    ),
+    "rasch, person terms in easiness": lambda d: irt.rasch(d, "position + (1|person)", "age + (1 + gender|item)"),
     "2pl": lambda d: irt.two_pl(
         d, "age + position + (1|school/person)", "0 + item", "gender + (1|item)", spread="gender"
     ),
@@ -39,9 +37,7 @@ MODELS = {
     "partial credit": lambda d: irt.partial_credit(d, discrimination="1 + (1|item)"),
     "rating scale": lambda d: irt.rating_scale(d, "age + (1|person)"),
     "mixed rasch": lambda d: irt.mixture(irt.rasch(d, "age + (1|school/person)"), 3, "gender + (1|school)"),
-    "mixed 2pl, shared easiness": lambda d: irt.mixture(
-        irt.two_pl(d), 2, "age * gender", shared=["easiness"]
-    ),
+    "mixed 2pl, shared easiness": lambda d: irt.mixture(irt.two_pl(d), 2, "age * gender", shared=["easiness"]),
     "mixed graded": lambda d: irt.mixture(irt.graded(d), 2),
 }
 SEVERAL = {
@@ -70,9 +66,7 @@ def point(likelihood, seed, size=0.7):
 
 def observed(design, values):
     """Each response's log-probability by the plain definition, ``[..., class, response]``."""
-    return Rows.of_responses(design).log_probabilities(values)[
-        ..., np.arange(len(design.data)), design.data.score
-    ]
+    return Rows.of_responses(design).log_probabilities(values)[..., np.arange(len(design.data)), design.data.score]
 
 
 def by_enumeration(design, values, sds):
@@ -119,9 +113,7 @@ def test_gradients_match_finite_differences(name):
     for integrate in [True] * (name in MODELS) + [False] * ("mixed" not in name):
         likelihood = Likelihood.of(build(name), integrate).on(Grid(2, 9))
         x = point(likelihood, 1, 0.5)
-        numeric = [
-            (likelihood(x + step)[0] - likelihood(x - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(x))
-        ]
+        numeric = [(likelihood(x + step)[0] - likelihood(x - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(x))]
         np.testing.assert_allclose(likelihood(x)[1], numeric, atol=1e-5, rtol=1e-6)
 
 
@@ -130,18 +122,14 @@ def test_the_likelihood_stays_right_as_the_person_sd_vanishes(sd):
     likelihood = Likelihood.of(build("rasch"), integrate=True)
     x = point(likelihood, 0)
     x[-1] = np.log(sd)
-    expected = special.logsumexp(
-        by_enumeration(likelihood.layout.design, *split(likelihood, x))[0], axis=(0, 1)
-    ).sum()
+    expected = special.logsumexp(by_enumeration(likelihood.layout.design, *split(likelihood, x))[0], axis=(0, 1)).sum()
     assert likelihood(x)[0] == pytest.approx(expected, abs=1e-4)
 
 
 def test_long_tests_do_not_underflow():
     likelihood = Likelihood.of(irt.three_pl(responses(long_table(3, 1500))).design, integrate=True)
     x = point(likelihood, 0, 0.3)
-    expected = special.logsumexp(
-        by_enumeration(likelihood.layout.design, *split(likelihood, x))[0], axis=(0, 1)
-    ).sum()
+    expected = special.logsumexp(by_enumeration(likelihood.layout.design, *split(likelihood, x))[0], axis=(0, 1)).sum()
     assert likelihood(x)[0] == pytest.approx(expected, abs=1e-4)
 
 
@@ -157,17 +145,13 @@ def test_the_families_match_their_textbook_formulas():
     def probabilities(family, extras, categories):
         return np.exp(FAMILIES[family].log_probabilities(NUMPY, logit, extras, categories))[0]
 
-    assert probabilities("binary", [special.logit([0.2])], None)[1] == pytest.approx(
-        0.2 + 0.8 * special.expit(-0.7)
-    )
+    assert probabilities("binary", [special.logit([0.2])], None)[1] == pytest.approx(0.2 + 0.8 * special.expit(-0.7))
     steps = np.array([0, -0.4, -1.5])
     steps += logit - steps.mean()
     np.testing.assert_allclose(
         probabilities("graded", list(np.log(gaps)), four), -np.diff([1, *special.expit(steps), 0])
     )
-    np.testing.assert_allclose(
-        probabilities("partial_credit", gaps, four), special.softmax(np.cumsum([0, *steps]))
-    )
+    np.testing.assert_allclose(probabilities("partial_credit", gaps, four), special.softmax(np.cumsum([0, *steps])))
 
 
 @pytest.mark.parametrize(
@@ -199,9 +183,7 @@ def test_the_likelihood_at_mirts_estimates(reference_data, name, builder, expect
     steps = table.filter(regex=r"^d\d?$").to_numpy()
     steps = np.diff(steps, prepend=0) if name.endswith("gpcm") else steps
     anchors = (
-        pd.DataFrame(steps, table.index)
-        .rename(columns=lambda k: f"easiness_{k + 1}")
-        .assign(discrimination=table["a"])
+        pd.DataFrame(steps, table.index).rename(columns=lambda k: f"easiness_{k + 1}").assign(discrimination=table["a"])
     )
     # With every item anchored, the zero vector is a standard normal population.
     likelihood = Likelihood.of(builder(data, discrimination="1", anchors=anchors).design)
@@ -209,9 +191,7 @@ def test_the_likelihood_at_mirts_estimates(reference_data, name, builder, expect
     assert likelihood(np.zeros(2))[0] == pytest.approx(expected, abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    "name", ["rasch, person terms in easiness", "2pl, anchored", "graded", "mixed rasch"]
-)
+@pytest.mark.parametrize("name", ["rasch, person terms in easiness", "2pl, anchored", "graded", "mixed rasch"])
 def test_the_person_integral_equals_enumeration(name):
     design = build(name)
     likelihood = Likelihood.of(design, integrate=True)
@@ -244,9 +224,7 @@ def test_importance_sampling_equals_a_two_dimensional_grid():
     values = layout.values(np.random.default_rng(0).normal(0, 0.4, layout.size))
     axis = np.linspace(-6, 6, 61)
     grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
-    joint = (
-        observed(design, values | {OWN: np.tile(grid, 12)[:, None]})[:, 0] @ np.eye(12)[design.data.person]
-    )
+    joint = observed(design, values | {OWN: np.tile(grid, 12)[:, None]})[:, 0] @ np.eye(12)[design.data.person]
     joint += stats.multivariate_normal(cov=[[1, 0.6], [0.6, 1]]).logpdf(grid)[:, None] + 2 * np.log(0.2)
 
     draws = {
@@ -264,3 +242,14 @@ def test_the_vectorisable_exp_and_log():
     x = np.random.default_rng(0).uniform(-299, 699, 2000)
     np.testing.assert_allclose([numerics.exp(value) for value in x], np.exp(x), rtol=1e-14)
     np.testing.assert_allclose([numerics.log(value) for value in np.exp(x / 50)], x / 50, atol=1e-14)
+
+
+@settings(max_examples=12)
+@given(seed=st.integers(0, 1000), size=st.sampled_from([0.3, 1.0]), builder=st.sampled_from([irt.rasch, irt.two_pl]))
+def test_shortcuts_for_many_persons_equal_the_general_kernels(seed, size, builder):
+    table = long_table(1500, 12, seed)
+    design = builder(responses(table.drop(table.index[::997])), "age + (1|school/person)").design
+    for integrate in (True, False):
+        quick, general = (Likelihood.of(design, integrate, shortcuts).on(Grid(1, 9)) for shortcuts in (True, False))
+        x = point(quick, seed, size)
+        np.testing.assert_allclose(np.hstack(quick(x)), np.hstack(general(x)), atol=2e-3, rtol=1e-6)

@@ -26,9 +26,7 @@ def test_tables_by_class(mixture_fit):
     assert shares.sum() == pytest.approx(1)
     assert mixture_fit.items().index.names == ["item", "latent_class"]
     assert {"ability_1", "ability_2_sd"} <= set(mixture_fit.persons())
-    np.testing.assert_allclose(
-        mixture_fit.idata.posterior["membership_coef"].sum("latent_class"), 0, atol=1e-12
-    )
+    np.testing.assert_allclose(mixture_fit.idata.posterior["membership_coef"].sum("latent_class"), 0, atol=1e-12)
     differences = mixture_fit.class_differences().query("parameter == 'easiness'")["mean"]
     assert differences.sum() == pytest.approx(0, abs=1e-9)
     assert differences.abs().idxmin() not in ("i4", "i6")
@@ -46,9 +44,7 @@ def test_chains_in_different_modes_are_said_to_disagree(mixture_fit):
     posterior = mixture_fit.posterior
     moved = posterior.values["easiness_item_effect"].copy()
     moved[0, :, 0, 2] += 2
-    found = diagnose(
-        posterior.design, posterior.values | {"easiness_item_effect": moved}, posterior.statistics
-    )
+    found = diagnose(posterior.design, posterior.values | {"easiness_item_effect": moved}, posterior.statistics)
     assert "chains disagree" in found.problems[0]
     assert "local modes" in found.problems[0]
 

@@ -17,9 +17,7 @@ TABLE = long_table(60, 6).assign(months=lambda t: 12 * t["age"] + 3, twin=lambda
 DATA = responses(TABLE)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(Path(__file__).parent.parent.glob("models/*.toml")), ids=lambda path: path.stem
-)
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.parent.glob("models/*.toml")), ids=lambda path: path.stem)
 def test_every_spec_in_the_catalogue_builds(path):
     spec = SpecFile.read(path)
     model = spec.model(spec.responses())
@@ -90,9 +88,7 @@ def test_the_most_specific_prior_wins():
         "easiness_item_sd": irt.Prior("HalfCauchy", beta=2),
         "ability_coef[gender]": irt.Prior("StudentT", nu=4, sigma=2),
     }
-    table = (
-        irt.rasch(DATA, "gender + age + (1|person)", priors=priors).priors().set_index("parameter")["prior"]
-    )
+    table = irt.rasch(DATA, "gender + age + (1|person)", priors=priors).priors().set_index("parameter")["prior"]
     assert table["ability_person_sd"] == "Exponential(lam=1)"
     assert table["easiness_item_sd"] == "HalfCauchy(beta=2)"
     assert table["ability_coef[gender[T.M]]"] == "StudentT(nu=4, mu=0, sigma=2)"
@@ -132,9 +128,7 @@ def test_simulated_responses_follow_the_given_values():
     }
     data, truth = irt.three_pl(layout).simulate(0, given)
     np.testing.assert_allclose(truth["easiness"], [0, -1], atol=1e-9)
-    np.testing.assert_allclose(
-        data.item_statistics()["proportion"], 0.25 + 0.75 * expit([2, -0.5]), atol=0.01
-    )
+    np.testing.assert_allclose(data.item_statistics()["proportion"], 0.25 + 0.75 * expit([2, -0.5]), atol=0.01)
 
 
 def test_simulation_takes_its_own_output_and_a_seed():
@@ -211,8 +205,7 @@ def test_what_a_mixture_takes():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, bayesirt.cli; print(sorted({'pymc', 'numba', 'arviz', 'matplotlib', 'pandas'} & set(sys.modules)))"
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-        == "[]\n"
+    code = (
+        "import sys, bayesirt.cli; print(sorted({'pymc', 'numba', 'arviz', 'matplotlib', 'pandas'} & set(sys.modules)))"
     )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

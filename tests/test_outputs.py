@@ -26,9 +26,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 def odd_fit():
     """Labels that are markup, mathematics, formulas and numbers, and covariates of awkward types."""
     table = long_table(100, 10)
-    table["item"] = table["item"].replace(
-        dict(zip(["i1", "i2", "i3", "i4", "i5", "i6"], HOSTILE, strict=True))
-    )
+    table["item"] = table["item"].replace(dict(zip(["i1", "i2", "i3", "i4", "i5", "i6"], HOSTILE, strict=True)))
     table["person"] = table["person"].str[1:].str.zfill(5) + "-secret"
     table["a/b"] = pd.cut(table["age"], 3)
     table["school"] = table["school"].astype("Int64")
@@ -44,12 +42,7 @@ def close_figures():
 
 def test_the_report_of_every_kind_of_fit(any_fit, tmp_path):
     page = any_fit.report(tmp_path / "report.html").read_text(encoding="utf-8")
-    assert (
-        page.index("The fit converged")
-        < page.index("<h2>Data")
-        < page.index("<h2>Model")
-        < page.index("<h2>Checks")
-    )
+    assert page.index("The fit converged") < page.index("<h2>Data") < page.index("<h2>Model") < page.index("<h2>Checks")
     assert "unweighted sample" in page
     assert page.count('src="data:image/png') == page.count("src=") >= 5
     assert "http" not in re.sub(r'base64,[^"]*|http-equiv', "", page)
@@ -60,9 +53,7 @@ def test_the_report_escapes_labels_and_lists_persons_only_if_asked(odd_fit, tmp_
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert "-secret" not in page
-    assert "00042-secret" in odd_fit.report(tmp_path / "report.html", persons=True).read_text(
-        encoding="utf-8"
-    )
+    assert "00042-secret" in odd_fit.report(tmp_path / "report.html", persons=True).read_text(encoding="utf-8")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -82,9 +73,7 @@ def test_a_browser_shows_the_report_at_phone_width(odd_fit, tmp_path):
 def test_figures_show_the_items_asked_for_in_that_order(two_pl_fit):
     axes = irt.plot.caterpillar(two_pl_fit, items=["i10", "i9"]).axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == ["i10", "i9"]
-    np.testing.assert_allclose(
-        axes.collections[1].get_offsets()[:, 0], two_pl_fit.items(["i10", "i9"])["easiness"]
-    )
+    np.testing.assert_allclose(axes.collections[1].get_offsets()[:, 0], two_pl_fit.items(["i10", "i9"])["easiness"])
     assert [axes.get_title() for axes in irt.plot.item_curves(two_pl_fit, ["i10", "i9"]).axes] == [
         "i10",
         "i9",
@@ -94,8 +83,7 @@ def test_figures_show_the_items_asked_for_in_that_order(two_pl_fit):
 def test_information_is_that_of_the_2pl(two_pl_fit):
     theta, found = irt.plot.information(two_pl_fit).axes[1].lines[0].get_data()
     slope, easiness = (
-        two_pl_fit.idata.posterior[name].to_numpy().reshape(-1, 10, 1)
-        for name in ("discrimination", "easiness")
+        two_pl_fit.idata.posterior[name].to_numpy().reshape(-1, 10, 1) for name in ("discrimination", "easiness")
     )
     p = 1 / (1 + np.exp(-slope * theta - easiness))
     np.testing.assert_allclose(found, (slope**2 * p * (1 - p)).sum(axis=1).mean(axis=0), rtol=0.02)
@@ -118,9 +106,7 @@ def test_a_saved_fit_gives_the_same_results(any_fit, tmp_path):
 def test_labels_survive_saving_and_plain_arviz_opens_the_file(odd_fit, tmp_path):
     path = odd_fit.save(tmp_path / "fit.nc")
     assert_same_fit(irt.load(path), odd_fit)
-    np.testing.assert_array_equal(
-        az.from_netcdf(path)["posterior"]["ability"], odd_fit.idata.posterior["ability"]
-    )
+    np.testing.assert_array_equal(az.from_netcdf(path)["posterior"]["ability"], odd_fit.idata.posterior["ability"])
 
 
 def test_a_failed_save_leaves_the_old_file(two_pl_fit, tmp_path, monkeypatch):
@@ -156,9 +142,7 @@ def test_format_1_still_opens():
     fit = irt.load(FIXTURES / "format_1.nc")
     for name in ("items", "persons"):
         saved = pd.read_csv(FIXTURES / f"format_1_{name}.csv", index_col=0).filter(regex="^(?!category)")
-        np.testing.assert_allclose(
-            getattr(fit, name)(ci_prob=0.9)[saved.columns].astype(float), saved, atol=0.01
-        )
+        np.testing.assert_allclose(getattr(fit, name)(ci_prob=0.9)[saved.columns].astype(float), saved, atol=0.01)
     assert fit.data.persons[0] == "001"
 
 
@@ -174,10 +158,7 @@ def folder(tmp_path):
 
 def test_the_command_line_fits_scores_and_reports(folder, capsys):
     out = folder / "out"
-    assert (
-        main(["fit", str(folder / "spec.toml"), str(folder / "data.csv"), "-o", str(out), "--ci-prob", "0.9"])
-        == 0
-    )
+    assert main(["fit", str(folder / "spec.toml"), str(folder / "data.csv"), "-o", str(out), "--ci-prob", "0.9"]) == 0
     printed = capsys.readouterr().out
     assert "Coefficients (90% intervals)" in printed
     assert printed.endswith(f"Report: {out / 'report.html'}\n")

@@ -20,9 +20,7 @@ def test_scoring_the_fitted_data_reproduces_persons(any_fit):
     found = any_fit.score(any_fit.data)[expected.columns]
     # Explicit persons come from other draws, whose tails differ by Monte Carlo error.
     pd.testing.assert_frame_equal(found, expected, atol=0.3 if any_fit.path == "explicit" else 1e-6)
-    pd.testing.assert_frame_equal(
-        *(table.filter(regex="(y|_.|_sd)$") for table in (found, expected)), atol=0.05
-    )
+    pd.testing.assert_frame_equal(*(table.filter(regex="(y|_.|_sd)$") for table in (found, expected)), atol=0.05)
 
 
 def test_one_person_alone_scores_as_in_a_batch(any_fit):
@@ -50,9 +48,7 @@ def test_an_unseen_school_is_integrated_with_the_person(rasch_fit, school_table)
     sd = np.hypot(draws(rasch_fit, "ability_person_sd"), draws(rasch_fit, "ability_school_sd"))
     theta = np.linspace(-8, 8, 161)
     easiness = draws(rasch_fit, "easiness")[:, rasch_fit.data.items.get_indexer(rows["item"])]
-    weights = stats.bernoulli.pmf(rows["response"], special.expit(theta[:, None, None] + easiness)).prod(
-        axis=2
-    )
+    weights = stats.bernoulli.pmf(rows["response"], special.expit(theta[:, None, None] + easiness)).prod(axis=2)
     weights *= stats.norm.pdf(theta[:, None], draws(rasch_fit, "ability_coef") @ centred, sd)
     weights = (weights / weights.sum(axis=0)).mean(axis=1)
     mean = weights @ theta
@@ -104,9 +100,7 @@ def test_fixed_persons_have_no_population(base):
 def test_plausible_values(rasch_fit, traits_fit, mixture_fit):
     values = rasch_fit.plausible_values(500)
     assert values.attrs["conditioned_on"] == ["age", "gender", "school"]
-    standard = values.sub(rasch_fit.persons()["ability"], axis=0).div(
-        rasch_fit.persons()["ability_sd"], axis=0
-    )
+    standard = values.sub(rasch_fit.persons()["ability"], axis=0).div(rasch_fit.persons()["ability_sd"], axis=0)
     assert (standard.to_numpy().mean(), standard.to_numpy().std()) == pytest.approx((0, 1), abs=0.07)
     assert traits_fit.plausible_values(1).columns.tolist() == ["pv_a_1", "pv_b_1"]
     assert set(mixture_fit.plausible_values(1)["class_1"]) == {1, 2}
@@ -115,9 +109,7 @@ def test_plausible_values(rasch_fit, traits_fit, mixture_fit):
 def test_predictions_equal_those_made_by_hand(rasch_fit):
     row = pd.DataFrame({"gender": ["M"], "age": [50.0], "kind": ["b"]})
     logit = draws(rasch_fit, "easiness_coef").sum(axis=1) + draws(rasch_fit, "ability_coef") @ [1, 50]
-    sds = np.array(
-        [draws(rasch_fit, f"{name}_sd") for name in ("ability_person", "ability_school", "easiness_item")]
-    )
+    sds = np.array([draws(rasch_fit, f"{name}_sd") for name in ("ability_person", "ability_school", "easiness_item")])
     z, weights = special.roots_hermitenorm(60)
     averaged = weights / weights.sum() @ special.expit(logit + z[:, None] * np.sqrt((sds**2).sum(axis=0)))
     assert rasch_fit.predict(row)["mean"].item() == pytest.approx(averaged.mean(), abs=1e-5)
@@ -156,9 +148,7 @@ def test_contrasts_and_ranks(rasch_fit, any_fit):
     effects = draws(rasch_fit, "ability_school_effect")
     assert rasch_fit.contrast("school", 2, 5)["p_positive"].item() == np.mean(effects[:, 2] > effects[:, 5])
     ranks = rasch_fit.ranks("school")
-    np.testing.assert_allclose(
-        ranks["p_first"], np.bincount(effects.argmax(axis=1), minlength=10) / len(effects)
-    )
+    np.testing.assert_allclose(ranks["p_first"], np.bincount(effects.argmax(axis=1), minlength=10) / len(effects))
     assert any_fit.ranks("item")["rank"].mean() == pytest.approx((len(any_fit.data.items) + 1) / 2)
     assert any_fit.contrast("person", *any_fit.data.persons[:2])["sd"].item() > 0
 
@@ -168,9 +158,7 @@ def test_loo_in_chunks_equals_arviz_on_the_whole(two_pl_fit, monkeypatch):
     monkeypatch.setattr("bayesirt.posterior.integral._PERSON_DRAWS", 600_000)
     ours = two_pl_fit.loo()
     assert type(ours) is type(whole)
-    assert (ours.elpd, ours.se, ours.p, ours.n_data_points) == pytest.approx(
-        (whole.elpd, whole.se, whole.p, 500)
-    )
+    assert (ours.elpd, ours.se, ours.p, ours.n_data_points) == pytest.approx((whole.elpd, whole.se, whole.p, 500))
 
 
 def test_loo_agrees_with_exact_refits():
@@ -180,12 +168,8 @@ def test_loo_agrees_with_exact_refits():
     for person in ("p1", "p2", "p3"):
         refit = fitted(irt.rasch(responses(table[table["person"] != person])))
         logit = z[:, None, None] * draws(refit, "ability_person_sd")[:, None] + draws(refit, "easiness")
-        each = stats.bernoulli.pmf(
-            table.loc[table["person"] == person, "response"], special.expit(logit)
-        ).prod(axis=2)
-        assert ours.sel(person=person) == pytest.approx(
-            np.log((weights / weights.sum() @ each).mean()), abs=0.06
-        )
+        each = stats.bernoulli.pmf(table.loc[table["person"] == person, "response"], special.expit(logit)).prod(axis=2)
+        assert ours.sel(person=person) == pytest.approx(np.log((weights / weights.sum() @ each).mean()), abs=0.06)
 
 
 def test_compare_finds_the_true_model_and_refuses_other_data(two_pl_fit, rasch_fit):

@@ -40,12 +40,8 @@ def _model(
         "guessing",
         *(("discrimination",) if builder in ("partial_credit", "rating_scale") else ()),
     )
-    given: dict[str, Any] = {
-        name: text for name, text in formulas.items() if text is not None or name not in optional
-    }
-    spec = Spec(
-        builder, MappingProxyType(given), MappingProxyType(dict(priors or {})), fixed_guessing, anchors
-    )
+    given: dict[str, Any] = {name: text for name, text in formulas.items() if text is not None or name not in optional}
+    spec = Spec(builder, MappingProxyType(given), MappingProxyType(dict(priors or {})), fixed_guessing, anchors)
     design = build_design(spec, data)
     warn_of_weaknesses(design)
     return Model(design)
@@ -278,6 +274,4 @@ def mixture(
     return Model(build_design(spec, design.data))
 
 
-BUILDERS = {
-    builder.__name__: builder for builder in (rasch, two_pl, three_pl, graded, partial_credit, rating_scale)
-}
+BUILDERS = {builder.__name__: builder for builder in (rasch, two_pl, three_pl, graded, partial_credit, rating_scale)}

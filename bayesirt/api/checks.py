@@ -15,9 +15,7 @@ from bayesirt.posterior.posterior import Posterior
 class Checks(Estimates):
     """Posterior predictive checks. Where the model holds, each flags at most the share `alpha` of its rows."""
 
-    def item_fit(
-        self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None
-    ) -> pd.DataFrame:
+    def item_fit(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
         """Whether each item's responses are as orderly as the model expects.
 
         Parameters
@@ -36,9 +34,7 @@ class Checks(Estimates):
         """
         return checks.item_fit(self.posterior, alpha, level(ci_prob), seed)
 
-    def person_fit(
-        self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None
-    ) -> pd.DataFrame:
+    def person_fit(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
         """Whether each person's answers are surprising, given their ability.
 
         Parameters
@@ -77,9 +73,7 @@ class Checks(Estimates):
         """
         return checks.dependence(self.posterior, items, alpha, level(ci_prob), seed)
 
-    def raw_scores(
-        self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None
-    ) -> pd.DataFrame:
+    def raw_scores(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
         """How many persons have each raw score, beside what the model expects of new persons.
 
         Parameters

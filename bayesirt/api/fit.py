@@ -54,9 +54,7 @@ class Fit(Checks):
             tree["posterior_predictive"] = groups.predictive(self.posterior)
         return tree
 
-    def score(
-        self, new_responses: Any, *, collateral: bool = True, ci_prob: float | None = None
-    ) -> pd.DataFrame:
+    def score(self, new_responses: Any, *, collateral: bool = True, ci_prob: float | None = None) -> pd.DataFrame:
         """Score persons without fitting again, carrying the uncertainty of the items.
 
         Parameters
@@ -149,9 +147,7 @@ class Fit(Checks):
         """
         return ranking.contrast(self.posterior, group, first, second, parameter, level(ci_prob))
 
-    def ranks(
-        self, group: str, parameter: str | None = None, *, ci_prob: float | None = None
-    ) -> pd.DataFrame:
+    def ranks(self, group: str, parameter: str | None = None, *, ci_prob: float | None = None) -> pd.DataFrame:
         """The ranks of persons, items or schools, where 1 is the highest.
 
         Parameters
@@ -259,11 +255,7 @@ def compare(fits: Mapping[str, Fit], unit: str = "person") -> pd.DataFrame:
     DataError
         If the fits are of different responses.
     """
-    if (
-        not isinstance(fits, Mapping)
-        or len(fits) < 2
-        or not all(isinstance(fit, Fit) for fit in fits.values())
-    ):
+    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ModelError("compare() takes two fits or more, by name: {'rasch': fit1, '2pl': fit2}.")
     posteriors = {name: fit.posterior for name, fit in fits.items()}
     loo.require_same_data(posteriors)

@@ -54,9 +54,7 @@ class Model(Summarised):
         -------
         pymc.Model
         """
-        return (
-            tuned_graph(Tuning.of(self._answered()).for_users()) if integrate else textbook_graph(self.design)
-        )
+        return tuned_graph(Tuning.of(self._answered()).for_users()) if integrate else textbook_graph(self.design)
 
     def simulate(self, seed: int | None = None, parameters: Mapping[str, Any] | None = None) -> Simulation:
         """Simulate responses in the layout of the model's data.
@@ -112,9 +110,7 @@ class Model(Summarised):
         """
         request = Request(draws, tune, chains, cores, target_accept, sampler, integrate, progressbar, seed)
         sampled = run(self._answered(), request)
-        fit = Fit(
-            Posterior(self.design, sampled.values, sampled.statistics, sampled.record), sampled.diagnosis
-        )
+        fit = Fit(Posterior(self.design, sampled.values, sampled.statistics, sampled.record), sampled.diagnosis)
         if not sampled.diagnosis.ok:
             warn("\n".join([sampled.diagnosis.verdict, *sampled.diagnosis.problems]), ConvergenceWarning)
         return fit

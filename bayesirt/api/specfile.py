@@ -62,9 +62,7 @@ class SpecFile:
             raise ModelError(f"Cannot read the spec file {path}: {error}") from error
         builder = found.pop("model", None)
         if not isinstance(builder, str) or builder not in BUILDERS:
-            raise ModelError(
-                f'{path} needs a line such as model = "rasch"; choose from {", ".join(BUILDERS)}.'
-            )
+            raise ModelError(f'{path} needs a line such as model = "rasch"; choose from {", ".join(BUILDERS)}.')
         _require_known(str(path), found, {*_arguments(BUILDERS[builder]), *_MIXTURE, "fit"})
         data, fit, priors = (found.pop(name, {}) for name in ("data", "fit", "priors"))
         _require_known(
@@ -74,12 +72,8 @@ class SpecFile:
         if not isinstance(priors, dict) or not all(
             isinstance(own, dict) and "distribution" in own for own in priors.values()
         ):
-            raise ModelError(
-                'Each entry of [priors] must be like coef = { distribution = "Normal", sigma = 1 }.'
-            )
-        return cls(
-            Path(path).parent, builder, found, {key: Prior(**own) for key, own in priors.items()}, data, fit
-        )
+            raise ModelError('Each entry of [priors] must be like coef = { distribution = "Normal", sigma = 1 }.')
+        return cls(Path(path).parent, builder, found, {key: Prior(**own) for key, own in priors.items()}, data, fit)
 
     @property
     def files(self) -> list[Path]:
@@ -89,18 +83,17 @@ class SpecFile:
 
     def responses(self, path: str | Path | None = None) -> Responses:
         """The data in the file `path`, or else that which the spec names."""
-        keywords = {
+        keywords: dict[str, Any] = {
             key: self.folder / str(value) if key in _DATA_FILES else value for key, value in self.data.items()
         }
         dataset, own = keywords.pop("dataset", None), keywords.pop("path", None)
         if path or own:
             formulas = " ".join(str(self.arguments.get(name, "")) for name in _FORMULAS)
             columns = [name.strip("`") for name in re.findall(NAME, formulas)]
-            return read_responses(path or own, **{"columns": columns} | keywords)
+            keywords.setdefault("columns", columns)
+            return read_responses(path or own, **keywords)
         if dataset not in _DATASETS:
-            raise DataError(
-                f"Give a data file, or under [data] a path or a dataset ({', '.join(_DATASETS)})."
-            )
+            raise DataError(f"Give a data file, or under [data] a path or a dataset ({', '.join(_DATASETS)}).")
         build = Responses.from_long if "response" in keywords else Responses.from_wide
         _require_known("[data], with a dataset,", keywords, _arguments(build))
         return build(getattr(datasets, dataset)(), **keywords)
@@ -110,14 +103,10 @@ class SpecFile:
         if "anchors" in arguments:
             arguments["anchors"] = read_table(self.folder / arguments["anchors"], ["item"])
         if isinstance(arguments.get("guessing"), dict):
-            arguments["guessing"] = pd.Series(arguments["guessing"]).rename(
-                {str(item): item for item in data.items}
-            )
+            arguments["guessing"] = pd.Series(arguments["guessing"]).rename({str(item): item for item in data.items})
         classes = {key: value for key, value in self.arguments.items() if key in _MIXTURE}
         own = {
-            key: prior
-            for key, prior in self.priors.items()
-            if classes and key.startswith(("membership", "class_mean"))
+            key: prior for key, prior in self.priors.items() if classes and key.startswith(("membership", "class_mean"))
         }
         base = BUILDERS[self.builder](
             data, **arguments, priors={key: self.priors[key] for key in self.priors if key not in own}

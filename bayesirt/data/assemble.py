@@ -147,7 +147,7 @@ def _join(own: pd.DataFrame, table: Any, names: list[Hashable], role: str) -> pd
         return own
     frame = as_frame(table)
     named = [keys for keys in (names, [role]) if keys and all(key in frame.columns for key in keys)]
-    keys = named[0] if named else []
+    keys: list[Any] = named[0] if named else []
     if not keys and isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
         raise DataError(f"{role}_table needs the ids, in a column {(names or [role])[0]!r} or as its index.")
     ids = pd.Index(_id_column(frame, keys).tolist())
@@ -195,9 +195,7 @@ def assemble(
         level = next((role for role in ids if is_nested(ids[role][rows], codes)), None)
         if levels is not None:
             if levels.get(name) == "person" and level != "person":
-                raise DataError(
-                    f"Column {name!r} was the same for all of a person's responses, and is not here."
-                )
+                raise DataError(f"Column {name!r} was the same for all of a person's responses, and is not here.")
             if levels.get(name, "item") == "item":
                 continue
             level = "person" if levels[name] == "person" else None

@@ -55,9 +55,7 @@ def read_table(
             f"Reading {suffix} files needs the `{_EXTRAS.get(suffix)}` extra: pip install {package}"
         ) from error
     except UnicodeError as error:
-        raise DataError(
-            f"{path} is not {encoding} text. Give its encoding=, such as 'cp1252' or 'utf-16'."
-        ) from error
+        raise DataError(f"{path} is not {encoding} text. Give its encoding=, such as 'cp1252' or 'utf-16'.") from error
     except Exception as error:  # each reader has error types of its own
         raise DataError(f"Cannot read {path}: {error}") from error
 
@@ -69,8 +67,7 @@ def read_table(
     cells = cells.iloc[top:].loc[:, lambda rest: (rest != "").any(axis=0)]
     header = _respelled([name or f"unnamed_{at + 1}" for at, name in cells.iloc[0].items()], names)
     columns = [
-        _typed(cells[at].iloc[1:].rename(name), name in ids, decimal)
-        for at, name in zip(cells, header, strict=True)
+        _typed(cells[at].iloc[1:].rename(name), name in ids, decimal) for at, name in zip(cells, header, strict=True)
     ]
     return pd.concat(columns, axis=1)
 
@@ -81,9 +78,7 @@ def _typed_file(path: Path, suffix: str) -> pd.DataFrame:
         table = pd.read_stata(path, convert_categoricals=False)
     else:
         table = pd.read_spss(path, convert_categoricals=False) if "sav" in suffix else pd.read_parquet(path)
-    whole = [
-        name for name, column in table.select_dtypes("float").items() if (column.dropna() % 1 == 0).all()
-    ]
+    whole = [name for name, column in table.select_dtypes("float").items() if (column.dropna() % 1 == 0).all()]
     return table.astype(dict.fromkeys(whole, "Int64"))
 
 
@@ -93,31 +88,23 @@ def _sheet(path: Path, sheet: str | int | None) -> pd.DataFrame:
         return sheets
     filled = {name: cells for name, cells in sheets.items() if cells.size}
     if len(filled) != 1:
-        raise DataError(
-            f"{path} has {len(filled)} sheets with data ({listing(filled)}). Choose one with sheet=."
-        )
+        raise DataError(f"{path} has {len(filled)} sheets with data ({listing(filled)}). Choose one with sheet=.")
     return next(iter(filled.values()))
 
 
 def _delimited(path: Path, encoding: str, sep: str | None) -> tuple[pd.DataFrame, str]:
     """Every cell as text, and the separator: unless given, the one that splits the usual line most."""
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(
-        path, "rt", encoding=encoding, newline=""
-    ) as file:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding, newline="") as file:
         text = file.read()
     head = [line for line in text[:1_000_000].splitlines()[: 4 * _HEADER_SEARCH] if line.strip()]
 
     def widths(separator: str) -> pd.Series:
-        return pd.Series(
-            [len(row) for row in csv.reader(head, delimiter=separator, skipinitialspace=True)] or [0]
-        )
+        return pd.Series([len(row) for row in csv.reader(head, delimiter=separator, skipinitialspace=True)] or [0])
 
     # Decimal commas can outnumber semicolons in a line, but then not steadily in the header too.
     sep = sep or max(
         _SEPARATORS,
-        key=lambda s: (
-            (widths(s).median() > 1) * (widths(s) == widths(s).median()).sum() + widths(s).median() / 1e6
-        ),
+        key=lambda s: (widths(s).median() > 1) * (widths(s) == widths(s).median()).sum() + widths(s).median() / 1e6,
     )
     options = {
         "header": None,
@@ -126,9 +113,7 @@ def _delimited(path: Path, encoding: str, sep: str | None) -> tuple[pd.DataFrame
         "skip_blank_lines": False,
         "skipinitialspace": True,
     }
-    return pd.read_csv(io.StringIO(text), sep=sep, names=range(max(widths(sep).max(), 1)), **options).fillna(
-        ""
-    ), sep
+    return pd.read_csv(io.StringIO(text), sep=sep, names=range(max(widths(sep).max(), 1)), **options).fillna(""), sep
 
 
 def _plain(name: object) -> str:
@@ -149,8 +134,7 @@ def _respelled(header: list[Any], names: list[Any]) -> list[Any]:
     wanted = {_plain(name): name for name in names if name not in header}
     found = pd.Series(map(_plain, header)).value_counts()
     return [
-        wanted.get(_plain(name), name) if found[_plain(name)] == 1 and name not in names else name
-        for name in header
+        wanted.get(_plain(name), name) if found[_plain(name)] == 1 and name not in names else name for name in header
     ]
 
 
@@ -178,9 +162,7 @@ def _numbers(cells: pd.Series, name: Any, decimal: str | None) -> pd.Series:
             )
         decimal = "," if cells.str.contains(",").any() else "."
     # With decimal commas a point is no part of a number, so the column stays text and is refused if used.
-    return pd.to_numeric(
-        cells.str.translate(str.maketrans(",.", ".,")) if decimal == "," else cells, errors="coerce"
-    )
+    return pd.to_numeric(cells.str.translate(str.maketrans(",.", ".,")) if decimal == "," else cells, errors="coerce")
 
 
 def read_responses(

@@ -66,7 +66,7 @@ def combine(columns: Iterable[pd.Series | np.ndarray], n_rows: int) -> tuple[np.
     for column in columns:
         own, levels = pd.factorize(column, sort=True, use_na_sentinel=False)
         codes = pd.factorize(codes * len(levels) + own, sort=True)[0]
-    return codes, first_rows(codes, codes.max(initial=-1) + 1)
+    return codes, first_rows(codes, int(codes.max(initial=-1)) + 1)
 
 
 def first_rows(codes: np.ndarray, n_levels: int) -> np.ndarray:

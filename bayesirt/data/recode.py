@@ -60,22 +60,16 @@ def read_like(fitted: Responses, scales: dict[Any, Scale], new: Any) -> Response
         columns = [name for name in frame if name in fitted.items]
         strangers = [name for name in frame if name not in names and str(name) not in fitted.levels]
         if not columns:
-            raise DataError(
-                f"None of the columns {listing(frame.columns)} is a fitted item ({listing(fitted.items)})."
-            )
+            raise DataError(f"None of the columns {listing(frame.columns)} is a fitted item ({listing(fitted.items)}).")
         if strangers and len(columns) < len(fitted.items):
-            warn(
-                f"Columns {listing(strangers)} are not fitted items and are not scored. Check their spelling."
-            )
+            warn(f"Columns {listing(strangers)} are not fitted items and are not scored. Check their spelling.")
         stacked = stack_wide(frame, layout, columns)
     _require_items(fitted, stacked.item_table.index)
     return _with_items(fitted, Responses(**assemble(stacked, layout, coding, None, None, fitted.levels)))
 
 
 def _require_items(fitted: Responses, items: pd.Index) -> None:
-    if unknown := [
-        name for name in items.tolist() if name not in fitted.coding.scales or name not in fitted.items
-    ]:
+    if unknown := [name for name in items.tolist() if name not in fitted.coding.scales or name not in fitted.items]:
         raise DataError(
             f"Items {listing(map(repr, unknown))} were not fitted, so they cannot be scored. "
             "Remove them, or fit them with the others as anchors."
@@ -102,19 +96,13 @@ def _rescored(fitted: Responses, coding: Coding, new: Responses) -> Responses:
         known = scales[name]
         if scale.declared or (are_scores and known.declared and len(known.labels) == 2):
             # Already scored: match by label where the two scales share them, else by rank.
-            order = (
-                known.labels if set(scale.labels) <= set(known.labels) else scale.labels[: len(known.labels)]
-            )
+            order = known.labels if set(scale.labels) <= set(known.labels) else scale.labels[: len(known.labels)]
             row[: len(scale.labels)] = [f"score {label}" for label in scale.labels]
             scales[name] = replace(known, scores={f"score {label}": k for k, label in enumerate(order)})
             key.pop(name, None)
     frame = new.to_frame().assign(response=labels[new.item, new.score])
     blank = new.table("person")[new.counts("person") == 0].assign(item=new.items[0])
-    frame = (
-        pd.concat([frame, blank.astype({"person": new.persons.dtype})], ignore_index=True)
-        if len(blank)
-        else frame
-    )
+    frame = pd.concat([frame, blank.astype({"person": new.persons.dtype})], ignore_index=True) if len(blank) else frame
     frame["person"] = pd.Categorical(frame["person"], new.persons)
     layout = Layout("person", response="response", repeated=new.layout.repeated)
     fields = assemble(

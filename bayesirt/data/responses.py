@@ -133,9 +133,9 @@ class Responses(Summarised):
         Responses
         """
         layout = Layout(list(person) if isinstance(person, tuple) else person, repeated=repeated)
-        named = [] if items is None else [items] if isinstance(items, str) else list(items)
+        named: list[Any] = [] if items is None else [items] if isinstance(items, str) else list(items)
         frame = as_frame(table, [*layout.person_columns, *named])
-        columns = [name for name in frame if name not in layout.person_columns] if items is None else named
+        columns: list[Any] = [name for name in frame if name not in layout.person_columns] if items is None else named
         if items is None:
             classical.refuse_non_items(frame[columns])
         coding = Coding.of(columns, scores, key, reverse, missing, omitted)

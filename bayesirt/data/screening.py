@@ -27,16 +27,14 @@ def require_binary(data: Responses) -> None:
     )
 
 
-def warn_of_oddities(
-    data: Responses, categories: np.ndarray, estimated: np.ndarray, scorer: np.ndarray
-) -> None:
+def warn_of_oddities(data: Responses, categories: np.ndarray, estimated: np.ndarray, scorer: np.ndarray) -> None:
     """Warn of what would weaken or mislead the estimates.
 
     `estimated` marks the items not anchored, and `scorer` numbers each response's person and trait.
     """
     width = categories.max()
-    used = np.bincount(data.item.astype(np.int64) * width + data.score, minlength=len(categories) * width)
-    used = used.reshape(-1, width) > 0
+    counts = np.bincount(data.item.astype(np.int64) * width + data.score, minlength=len(categories) * width)
+    used = counts.reshape(-1, width) > 0
     # With few responses agreement is no surprise, and n_responses shows the weakness.
     constant = (used.sum(axis=1) == 1) & estimated & (data.counts("item") >= min(20, len(data.persons)))
     if constant.any():

@@ -51,9 +51,7 @@ def _matched(anchors: pd.DataFrame | None, items: pd.Index) -> pd.DataFrame:
             f"({listing(map(repr, items))}). The anchors' index or column `item` must hold the item ids."
         )
     numbers = anchors.filter(regex=r"^(easiness(_\d+)?|difficulty|discrimination|guessing)$")
-    if not all(map(pd.api.types.is_numeric_dtype, numbers.dtypes)) or numbers.isin([np.inf, -np.inf]).any(
-        axis=None
-    ):
+    if not all(map(pd.api.types.is_numeric_dtype, numbers.dtypes)) or numbers.isin([np.inf, -np.inf]).any(axis=None):
         raise ModelError("The anchors' item parameters must be finite numbers.")
     given = numbers.astype(float).reset_index(drop=True).reindex(rows).set_axis(items)
     return given.join(blank.drop(columns=given.columns, errors="ignore"))
@@ -64,9 +62,7 @@ def _fixed_guessing(guessing: float | pd.Series, items: pd.Index) -> pd.Series:
         return pd.Series(guessing, items, dtype=float)
     rows = positions(guessing.index, items.to_series())
     if (rows < 0).any():
-        raise ModelError(
-            f"guessing= has no value for items {listing(items[rows < 0])}. Give NaN to estimate one."
-        )
+        raise ModelError(f"guessing= has no value for items {listing(items[rows < 0])}. Give NaN to estimate one.")
     return guessing.astype(float).iloc[rows].set_axis(items)
 
 

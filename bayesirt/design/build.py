@@ -43,12 +43,9 @@ def build_design(spec: Spec, data: Responses) -> Design:
 
     extras = ("guessing",) if spec.builder == "three_pl" else gaps
     predictors = {
-        name: Predictor(tuple(builder.terms.get(name, ())), builder.known.get(name))
-        for name in (*_PREDICTORS, *extras)
+        name: Predictor(tuple(builder.terms.get(name, ())), builder.known.get(name)) for name in (*_PREDICTORS, *extras)
     }
-    return Design(
-        spec, data, builder.variables, predictors, extras, categories, builder.traits, builder.fixed_persons
-    )
+    return Design(spec, data, builder.variables, predictors, extras, categories, builder.traits, builder.fixed_persons)
 
 
 def warn_of_weaknesses(design: Design) -> None:
@@ -58,9 +55,7 @@ def warn_of_weaknesses(design: Design) -> None:
         return
     estimated = design.predictors["easiness"].is_free(data.table("item"))
     screening.warn_of_oddities(data, design.item_categories, estimated, design.scorers())
-    per_item = sum(
-        "item" in design.predictors[name].columns for name in ("discrimination", *design.extras[:1])
-    )
+    per_item = sum("item" in design.predictors[name].columns for name in ("discrimination", *design.extras[:1]))
     if len(data.items) <= 1 + per_item and estimated.all() and design.spec.family == "binary":
         warn(
             f"With {len(data.items)} items this model is only weakly identified: it has more item parameters "
@@ -86,9 +81,7 @@ def _formulas(spec: Spec, data: Responses) -> dict[str, Formula]:
         require_columns(data, formula.columns, parameter)
         within = sorted(name for name in formula.columns if data.levels[name] != "person")
         if parameter in ("spread", "membership") and within:
-            raise ModelError(
-                f"The {parameter} formula describes persons, but {listing(within)} varies within them."
-            )
+            raise ModelError(f"The {parameter} formula describes persons, but {listing(within)} varies within them.")
     return formulas
 
 
@@ -128,19 +121,13 @@ class _Builder:
         products, random = formula.products, formula.random
         if self.fixed_persons:
             products = tuple(product for product in products if product != column_term("person"))
-            clashes = [
-                label(p) for p in products if all(self.data.levels[c] == "person" for c in columns_of([p]))
-            ]
+            clashes = [label(p) for p in products if all(self.data.levels[c] == "person" for c in columns_of([p]))]
             clashes += [f"(1|{':'.join(part.group)})" for part in random if self.is_person_level(part)]
             if clashes:
-                raise ModelError(
-                    f"The model is not identified: fixed persons leave nothing for {listing(clashes)}."
-                )
+                raise ModelError(f"The model is not identified: fixed persons leave nothing for {listing(clashes)}.")
             random = (RandomPart(True, (), ("person",), False), *random)
         for part in random:
-            effects, term = random_term(
-                context, part, set(self.variables), self.unit_sd or self.fixed_persons
-            )
+            effects, term = random_term(context, part, set(self.variables), self.unit_sd or self.fixed_persons)
             if effects.name == OWN:
                 effects = self.as_own(effects, term)
             self.add("own" if effects.name == OWN else "ability", effects, term)
@@ -162,9 +149,7 @@ class _Builder:
         if not others and len(product) == 1 and product[0].is_column and not term.encoding.numeric:
             name = str(product[0])
             if self.data.levels[name] == "person":
-                raise ModelError(
-                    f"{name} does not vary within a person. For an SD by group use spread={name!r}."
-                )
+                raise ModelError(f"{name} does not vary within a person. For an SD by group use spread={name!r}.")
             self.traits = Grouping.learn((name,), pd.DataFrame({name: term.encoding.levels[name]}))
         if self.fixed_persons:
             prior = self.book.choose(OWN, "effect", priors.DEFAULT_FIXED_PERSON)
@@ -261,9 +246,7 @@ class _Builder:
             if isinstance(effects, Effects) and "Intercept" in effects.labels:
                 raise ModelError(f"(1|person) belongs in the ability formula only, not in {parameter}.")
         placed = {
-            name: [
-                Placed("ability" if name == "own" else name, t) for t in terms if t.variable != "class_mean"
-            ]
+            name: [Placed("ability" if name == "own" else name, t) for t in terms if t.variable != "class_mean"]
             for name, terms in self.terms.items()
             if not name.startswith("gap_")
         }
@@ -288,8 +271,7 @@ class _Builder:
             )
         if all(coefficients):
             ability, easiness = (
-                next(term for term in self.terms[name] if term.grouping is None)
-                for name in ("ability", "easiness")
+                next(term for term in self.terms[name] if term.grouping is None) for name in ("ability", "easiness")
             )
             identification.check_logit_coefficients(ability, easiness, self.data)
 

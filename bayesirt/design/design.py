@@ -73,15 +73,11 @@ class Design:
             return np.zeros(len(self.data.items), dtype=int)
         if self.traits.label in self.data.item_table:
             return self.traits.codes(self.data.table("item"))
-        return self.traits.codes(
-            self.data.rows(self.traits.columns, first_rows(self.data.item, len(self.data.items)))
-        )
+        return self.traits.codes(self.data.rows(self.traits.columns, first_rows(self.data.item, len(self.data.items))))
 
     def scorers(self) -> np.ndarray:
         """For each response, a number for its person and trait: those that share it make up one score."""
-        return (
-            self.data.person if self.traits is None else self.data.cells(["person", *self.traits.columns])[1]
-        )
+        return self.data.person if self.traits is None else self.data.cells(["person", *self.traits.columns])[1]
 
     def copies(self, variable: Variable) -> int:
         """The length of a variable's class axis."""
@@ -98,6 +94,4 @@ class Design:
 
     def person_level(self, name: str) -> Predictor:
         """The part of a predictor that belongs to the person, whatever the item."""
-        return self.predictors[name].within(
-            self.person_columns.union(self.traits.columns if self.traits else ())
-        )
+        return self.predictors[name].within(self.person_columns.union(self.traits.columns if self.traits else ()))

@@ -90,9 +90,7 @@ class Encoding:
         """Code rows. An absent column gets any value, so the caller must mask the terms that read it."""
         if not self.example:
             return sparse.csr_array(np.ones((len(frame), len(self.labels))))
-        rows = pd.DataFrame(
-            {name: frame.get(name, value) for name, value in self.example.items()}, frame.index
-        )
+        rows = pd.DataFrame({name: frame.get(name, value) for name, value in self.example.items()}, frame.index)
         for name in rows:
             if rows[name].hasnans:
                 raise DataError(f"Column {name!r} is blank in rows {listing(rows.index[rows[name].isna()])}.")
@@ -146,8 +144,7 @@ def _refuse_stray_words(name: str, levels: pd.Index) -> None:
     if is_number.mean() > 0.5 and (not is_number.all() or len(levels) > 10):
         what = f"but also {listing(map(repr, levels[~is_number]))}" if not is_number.all() else "as text"
         raise DataError(
-            f"Column {name!r} holds numbers, {what}. Make it numeric, or write C({name}) if its "
-            "values are labels."
+            f"Column {name!r} holds numbers, {what}. Make it numeric, or write C({name}) if its values are labels."
         )
 
 

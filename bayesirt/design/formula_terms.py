@@ -21,8 +21,22 @@ from bayesirt.errors import ModelError
 
 MAX_CORRELATED = 30
 # Names that results already use for a dimension or a variable.
-_TAKEN = ("chain", "draw", "trait", "step", "latent_class", "observation", "response")
-_TAKEN += ("ability", "easiness", "difficulty", "discrimination", "guessing", "threshold")
+_TAKEN = (
+    "chain",
+    "draw",
+    "trait",
+    "step",
+    "latent_class",
+    "observation",
+    "response",
+    "coordinate",
+    "ability",
+    "easiness",
+    "difficulty",
+    "discrimination",
+    "guessing",
+    "threshold",
+)
 
 
 def column_term(name: str) -> Product:
@@ -57,7 +71,7 @@ def fixed_term(
     others = sorted((product for product in products if product != base), key=len)
     if not others and not (keep_base and base is not None):
         return None
-    encoding = Encoding.learn([base] * (base is not None) + others, context.data, context.role)  # type: ignore[operator]
+    encoding = Encoding.learn(others if base is None else [base, *others], context.data, context.role)
     frame, weights = training_rows(context.data, encoding.example, context.role)
     kept = np.flatnonzero([keep_base or product != base for product in encoding.products])
     name = f"{context.parameter}_coef"
@@ -70,9 +84,7 @@ def fixed_term(
     priors = []
     for at in kept:
         default = default_coefficient(context.parameter, standard.constant[at], standard.units[at])
-        priors.append(
-            context.book.choose(name, "coef", default, encoding.labels[at], label(encoding.products[at]))
-        )
+        priors.append(context.book.choose(name, "coef", default, encoding.labels[at], label(encoding.products[at])))
     labels = pd.Index([encoding.labels[at] for at in kept])
     basis, units, constant = standard.basis[kept][:, kept], standard.units[kept], standard.constant[kept]
     dim = f"{context.parameter}_term"
@@ -85,9 +97,7 @@ def centred(context: Context, term: Term, skip: np.ndarray | None = None, by: Gr
     """The term less its average, within each level of `by`. Columns marked in `skip` stay as they are."""
     frame, weights = training_rows(context.data, term.columns.union(by.columns if by else ()), context.role)
     which = np.zeros(len(frame), dtype=int) if by is None else by.codes(frame)
-    shares = sparse.diags_array(weights / np.bincount(which, weights)[which]) @ one_hot(
-        which, which.max() + 1
-    )
+    shares = sparse.diags_array(weights / np.bincount(which, weights)[which]) @ one_hot(which, which.max() + 1)
     means = shares.T @ term.operator(frame).matrix
     if skip is not None:
         means = means @ sparse.diags_array(1.0 - skip)
@@ -99,9 +109,7 @@ def grouping_of(context: Context, columns: tuple[str, ...]) -> Grouping:
     data = context.data
     if len(columns) > 1:
         codes = data.cells(columns)[1]
-        columns = next(
-            ((name,) for name in reversed(columns) if is_nested(data.cells([name])[1], codes)), columns
-        )
+        columns = next(((name,) for name in reversed(columns) if is_nested(data.cells([name])[1], codes)), columns)
     return Grouping.learn(columns, training_rows(data, columns, context.role)[0])
 
 

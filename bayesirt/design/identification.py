@@ -61,9 +61,7 @@ def check_logit_coefficients(ability: Term, easiness: Term, data: Responses) -> 
     weights = np.full(len(frame), 1 / len(frame))
     first, second = (_standard(term, frame, weights) for term in (ability, easiness))
     names = [term_names("ability", ability)[at] for at in ability.kept] + term_names("easiness", easiness)
-    require_independent(
-        [first.residuals[:, ability.kept], second.residuals], names, "Keep each in one formula."
-    )
+    require_independent([first.residuals[:, ability.kept], second.residuals], names, "Keep each in one formula.")
 
 
 def _standard(term: Term, frame: pd.DataFrame, weights: np.ndarray) -> Standard:

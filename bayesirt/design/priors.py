@@ -145,9 +145,7 @@ class PriorBook:
 
     def __init__(self, given: Mapping[str, Prior]) -> None:
         if wrong := [key for key, prior in given.items() if not isinstance(prior, Prior)]:
-            raise ModelError(
-                f"The prior for {listing(wrong)} must be like irt.Prior('Normal', mu=0, sigma=1)."
-            )
+            raise ModelError(f"The prior for {listing(wrong)} must be like irt.Prior('Normal', mu=0, sigma=1).")
         self._given = given
         self._keys: dict[str, None] = {}
 

@@ -25,8 +25,8 @@ def standardise(encoding: Encoding, matrix: sparse.csr_array, weights: np.ndarra
     size = matrix.shape[1]
     numeric, columns = encoding.is_numeric(), matrix.tocsc()
     terms: dict[Product, list[int]] = {}
-    for at, product in enumerate(encoding.products):
-        terms.setdefault(product, []).append(at)
+    for column, product in enumerate(encoding.products):
+        terms.setdefault(product, []).append(column)
     whole = (at for at in terms.values() if not numeric[at[0]] and np.allclose(columns[:, at].sum(axis=1), 1))
     constant = np.isin(np.arange(size), next(whole, []))
     ones = sparse.csc_array(constant[:, None].astype(float))

@@ -56,9 +56,7 @@ def parse(text: str, parameter: str = "the", names: dict[str, str] | None = None
     if not isinstance(text, str):
         raise ModelError(f"The {parameter} formula must be text, such as '1 + (1|item)', not {text!r}.")
     if len(text) > MAX_LENGTH:
-        raise ModelError(
-            f"The {parameter} formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}."
-        )
+        raise ModelError(f"The {parameter} formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
     parser = _Parser(text, parameter, names or {})
     parser.take("~")
     formula = parser.sum()
@@ -201,9 +199,7 @@ class _Parser:
         plain = all(factor.is_column for product in groups.products for factor in product)
         if groups.random or groups.intercept is not None or not (groups.products and plain):
             self.fail("the right of | needs grouping columns, such as school, a:b or a/b")
-        parts = (
-            RandomPart(intercept, effects.products, tuple(map(str, g)), correlated) for g in groups.products
-        )
+        parts = (RandomPart(intercept, effects.products, tuple(map(str, g)), correlated) for g in groups.products)
         return Formula(random=tuple(parts))
 
 

@@ -10,9 +10,7 @@ from bayesirt.numerics import jit
 
 def offsets(xp: Backend, gaps: list[Any], categories: np.ndarray) -> list[Any]:
     """One offset for each step. Those beyond an item's last step mean nothing."""
-    first = sum(
-        (gap * np.maximum(categories - 2 - j, 0) / (categories - 1) for j, gap in enumerate(gaps)), 0.0
-    )
+    first = sum((gap * np.maximum(categories - 2 - j, 0) / (categories - 1) for j, gap in enumerate(gaps)), 0.0)
     steps = [first]
     for gap in gaps:
         steps.append(steps[-1] - gap)

@@ -26,9 +26,7 @@ def _product(values: Any, matrix: sparse.csr_array) -> Any:
     columns, weights = np.zeros(filled.shape, dtype=np.int64), np.zeros(filled.shape)
     columns[filled], weights[filled] = matrix.indices, matrix.data
     if width == 1:
-        return (
-            values[..., columns[:, 0]] if (weights == 1).all() else values[..., columns[:, 0]] * weights[:, 0]
-        )
+        return values[..., columns[:, 0]] if (weights == 1).all() else values[..., columns[:, 0]] * weights[:, 0]
     return (values[..., columns] * weights).sum(axis=-1)
 
 
@@ -66,11 +64,7 @@ def add_scales(
         if isinstance(prior, Prior):
             parameters = {name: number(value) for name, value in prior.parameters.items()}
             by_class = (naming.CLASS,) if design.sd_copies(effects) > 1 else None
-            sds.append(
-                getattr(pm, prior.distribution)(
-                    sd_variable_name(effects, column), **parameters, dims=by_class
-                )
-            )
+            sds.append(getattr(pm, prior.distribution)(sd_variable_name(effects, column), **parameters, dims=by_class))
         else:
             sds.append(pt.as_tensor(number(prior), dtype="float64"))
     sd = pt.stack(sds, axis=-1)
@@ -80,9 +74,7 @@ def add_scales(
         return sd, None
     factor = lkj(effects.cor_name, effects.width, effects.correlation.parameters["eta"])
     below = np.tril_indices(effects.width, -1)
-    pm.Deterministic(
-        effects.cor_name, (factor[below[0]] * factor[below[1]]).sum(axis=1), dims=dims[effects.cor_name]
-    )
+    pm.Deterministic(effects.cor_name, (factor[below[0]] * factor[below[1]]).sum(axis=1), dims=dims[effects.cor_name])
     return sd, factor
 
 

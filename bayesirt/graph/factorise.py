@@ -27,7 +27,7 @@ def _arrange(blocks: list[Block], n_responses: int) -> tuple[list[Block], list[B
     levels, whose SDs are least certain, come first, and the coefficients, which have none, last.
     """
     total = sum(len(block.index) for block in blocks)
-    dense, large, used = [], [], 0
+    dense, large, used = list[Block](), list[Block](), 0
     for block in sorted(blocks, key=lambda b: len(b.index) * (b.effects.width if b.effects else 1)):
         size = len(block.index) * (block.effects.width if block.effects else 1)
         if block.column:
@@ -61,18 +61,14 @@ def _collapse(surface: Surface, dense: np.ndarray, large: np.ndarray) -> tuple[n
         direction = np.zeros(len(surface.x))
         direction[position] = 1
         if len(large):
-            follow[:, j] = (
-                -scale * cg(system, scale * surface.bend(direction)[large], rtol=3e-3, maxiter=30)[0]
-            )
+            follow[:, j] = -scale * cg(system, scale * surface.bend(direction)[large], rtol=3e-3, maxiter=30)[0]
             direction[large] = follow[:, j]
         bent[:, j] = surface.bend(direction) + precision * direction
     joint = bent[dense] + follow.T @ bent[large]
     # Where the likelihood curves the wrong way, fall back on the prior.
     sd = np.minimum(surface.prior_sd[dense], 10)
     values, vectors = linalg.eigh(((joint + joint.T) / 2 - np.diag(precision[dense])) * np.outer(sd, sd))
-    return (vectors * np.maximum(values, 0)) @ vectors.T / np.outer(sd, sd) + np.diag(
-        precision[dense]
-    ), follow
+    return (vectors * np.maximum(values, 0)) @ vectors.T / np.outer(sd, sd) + np.diag(precision[dense]), follow
 
 
 def factorise(surface: Surface) -> Packed:
@@ -108,9 +104,7 @@ def factorise(surface: Surface) -> Packed:
     for block in (*dense_blocks, *large_blocks):
         stop = start + len(block.index)
         own, vectors = (
-            couplings[start]
-            if start < len(dense)
-            else (coupling[start - len(dense) : stop - len(dense)], None)
+            couplings[start] if start < len(dense) else (coupling[start - len(dense) : stop - len(dense)], None)
         )
         if block.effects is not None:
             # The kernel adds the prior's precision at the current SD.
@@ -118,9 +112,7 @@ def factorise(surface: Surface) -> Packed:
         at = sum(map(np.size, matrices))
         column = block.column if block.effects is not None and block.effects.correlation else 0
         row = rows[int(block.index[0])] if block.effects is not None else -1
-        fields.append(
-            [start, stop - start, own.shape[1], at, -1 if vectors is None else at + own.size, row, column]
-        )
+        fields.append([start, stop - start, own.shape[1], at, -1 if vectors is None else at + own.size, row, column])
         matrices += [own.ravel()] if vectors is None else [own.ravel(), vectors.ravel()]
         start = stop
     return Packed.of(
@@ -139,9 +131,7 @@ def whitened(surface: Surface, packed: Packed, x: np.ndarray) -> np.ndarray:
     size, factor = surface.likelihood.layout.size, []
     for block in blocks_of(surface.likelihood):
         if block.effects is not None:
-            factor += [0.0] * (block.column if block.effects.correlation else 0) + [
-                surface.prior_sd[block.index[0]]
-            ]
+            factor += [0.0] * (block.column if block.effects.correlation else 0) + [surface.prior_sd[block.index[0]]]
 
     def forward(z: np.ndarray) -> np.ndarray:
         return whitening.forward(np.concatenate([z, factor]), packed.ints, packed.floats)
@@ -151,7 +141,5 @@ def whitened(surface: Surface, packed: Packed, x: np.ndarray) -> np.ndarray:
         return whitening.pullback(joined, packed.ints, packed.floats)[:size]
 
     origin = forward(np.zeros(size))
-    linear = LinearOperator(
-        (size, size), lambda z: (forward(z) - origin)[1 : 1 + size], transposed, dtype=float
-    )
+    linear = LinearOperator((size, size), lambda z: (forward(z) - origin)[1 : 1 + size], transposed, dtype=float)
     return lsqr(linear, x[:size] - origin[1 : 1 + size], iter_lim=500)[0]

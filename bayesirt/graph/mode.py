@@ -39,9 +39,7 @@ def blocks_of(likelihood: Likelihood) -> list[Block]:
         if isinstance(variable, Coefficients):
             blocks.append(Block(place.ravel()))
         else:
-            blocks += [
-                Block(place[:, j :: variable.width].ravel(), variable, j) for j in range(variable.width)
-            ]
+            blocks += [Block(place[:, j :: variable.width].ravel(), variable, j) for j in range(variable.width)]
     return blocks
 
 
@@ -154,9 +152,7 @@ def _aligned(other: Surface, best: Surface) -> Surface:
     layout, x = best.likelihood.layout, other.x.copy()
     places = [*layout.places.values(), np.arange(layout.size, len(x))[:, None]]
     by_class = np.hstack([place for place in places if len(place) == layout.design.classes])
-    x[by_class] = x[by_class][
-        optimize.linear_sum_assignment(best.x[by_class] @ x[by_class].T, maximize=True)[1]
-    ]
+    x[by_class] = x[by_class][optimize.linear_sum_assignment(best.x[by_class] @ x[by_class].T, maximize=True)[1]]
     return replace(other, x=x)
 
 
@@ -178,7 +174,5 @@ def find_modes(likelihood: Likelihood) -> list[Surface]:
     )
     heights = {round(start.log_posterior(start.x)[0], 1): start for start in starts}
     top, *others = sorted(heights, reverse=True)
-    rivals = [
-        _aligned(heights[height], heights[top]) for height in others if 0.15 < top - height < _RIVAL_DEFICIT
-    ]
+    rivals = [_aligned(heights[height], heights[top]) for height in others if 0.15 < top - height < _RIVAL_DEFICIT]
     return [_settled(heights[top], blocks, rng), *rivals[:_MAX_RIVALS]]

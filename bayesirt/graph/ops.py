@@ -22,9 +22,7 @@ from bayesirt.numerics import jit
 
 INTEGRATED, EXPLICIT, WHITEN, WHITEN_PULLBACK = range(4)
 _SYMBOL = "bayesirt_kernel"
-_SIGNATURE = void(
-    int64, CPointer(float64), int64, CPointer(int32), int64, CPointer(float64), int64, CPointer(float64)
-)
+_SIGNATURE = void(int64, CPointer(float64), int64, CPointer(int32), int64, CPointer(float64), int64, CPointer(float64))
 # Part of the disk cache's key: raise it whenever `_funcify` or `_SIGNATURE` changes.
 _CALL_VERSION = 1
 
@@ -40,9 +38,7 @@ def _run(kernel: int, vector: np.ndarray, ints: np.ndarray, floats: np.ndarray) 
     return whitening.pullback(vector, ints, floats)
 
 
-def _entry(
-    kernel: int, vector: Any, n: int, ints: Any, n_ints: int, floats: Any, n_floats: int, out: Any
-) -> None:
+def _entry(kernel: int, vector: Any, n: int, ints: Any, n_ints: int, floats: Any, n_floats: int, out: Any) -> None:
     found = _run(kernel, numba.carray(vector, n), numba.carray(ints, n_ints), numba.carray(floats, n_floats))
     for at in range(len(found)):
         out[at] = found[at]
@@ -111,9 +107,7 @@ def _funcify(op: Kernel, node: Apply, **_: Any) -> tuple[Any, int]:
             np.ascontiguousarray(floats),
         )
         out = np.empty(size)
-        call(
-            kernel, vector.ctypes, len(vector), ints.ctypes, len(ints), floats.ctypes, len(floats), out.ctypes
-        )
+        call(kernel, vector.ctypes, len(vector), ints.ctypes, len(ints), floats.ctypes, len(floats), out.ctypes)
         # Using the arrays once more keeps Numba from freeing a copy before the call has read it.
         return out if len(vector) + len(ints) + len(floats) else out[:0]
 

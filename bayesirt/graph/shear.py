@@ -72,8 +72,7 @@ class Shear:
     def key(self) -> tuple[bytes, ...]:
         """What a graph holds of it as constants."""
         return tuple(
-            array.tobytes()
-            for array in (self.index, self.matrix.indptr, self.matrix.indices, self.matrix.data)
+            array.tobytes() for array in (self.index, self.matrix.indptr, self.matrix.indices, self.matrix.data)
         )
 
     def apply(self, x: Any, sds: dict[str, Any], vector: Callable[[np.ndarray], Any]) -> tuple[Any, Any]:

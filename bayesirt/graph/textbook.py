@@ -47,9 +47,7 @@ def _coefficients(design: Design, variable: Coefficients, dims: tuple[str, ...])
 
 
 def _effects(design: Design, effects: Effects, dims: tuple[str, ...]) -> Any:
-    sd, factor = add_scales(
-        design, effects, lambda name, n, eta: pm.LKJCorr(f"{name}_cholesky", n=n, eta=eta)
-    )
+    sd, factor = add_scales(design, effects, lambda name, n, eta: pm.LKJCorr(f"{name}_cholesky", n=n, eta=eta))
     standard = pm.Normal(f"{effects.prefix}_z", dims=dims)
     if effects.width == 1:
         return standard * sd

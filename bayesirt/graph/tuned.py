@@ -77,11 +77,7 @@ class Tuning:
 
     def for_users(self) -> "Tuning":
         """Without a shear of fixed items. Its Jacobian would move what `pm.find_MAP` finds off the true mode."""
-        return (
-            self
-            if self.shear is None or isinstance(self.shear.variable, Effects)
-            else replace(self, shear=None)
-        )
+        return self if self.shear is None or isinstance(self.shear.variable, Effects) else replace(self, shear=None)
 
     def on(self, grid: Grid) -> "Tuning":
         return replace(self, likelihood=self.likelihood.on(grid))
@@ -126,9 +122,7 @@ def _lkj(name: str, n: int, eta: float) -> Any:
 def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
     """A fresh model. Without `results` it leaves out the named parameters, which a fit computes itself."""
     layout, design = tuning.likelihood.layout, tuning.likelihood.layout.design
-    with pm.Model(
-        coords=naming.coordinates(design) | {"coordinate": range(layout.size)}, check_bounds=False
-    ) as model:
+    with pm.Model(coords=naming.coordinates(design) | {"coordinate": range(layout.size)}, check_bounds=False) as model:
         numbers, factors, log_sds, sds = _Numbers(), [], [], {}
         for effects in design.effects:
             sd, factor = add_scales(design, effects, _lkj, numbers.scalar)
@@ -136,9 +130,7 @@ def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
             if effects.name not in layout.places:
                 log_sds = [pt.log(sd).ravel()] if layout.n_log_sds else []
             else:
-                factors.append(
-                    sd if factor is None else (sd[:, None] * factor)[np.tril_indices(effects.width)]
-                )
+                factors.append(sd if factor is None else (sd[:, None] * factor)[np.tril_indices(effects.width)])
 
         x = pt.zeros(0)
         if layout.size:
@@ -149,9 +141,7 @@ def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
             )
             joined = pt.concatenate([pm.Flat("whitened", dims="coordinate"), *factors])
             joined = pt.specify_shape(joined, layout.size + n_factors)
-            out = ops.Whiten(ops.WHITEN, 1 + 3 * layout.size)(
-                joined, *_constants("whitening", tuning.whitening)
-            )
+            out = ops.Whiten(ops.WHITEN, 1 + 3 * layout.size)(joined, *_constants("whitening", tuning.whitening))
             x, density = out[1 : 1 + layout.size], out[0]
             if tuning.shear is not None:
                 x, change = tuning.shear.apply(x, sds, numbers.vector)
@@ -168,9 +158,7 @@ def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
             kernel(pt.concatenate([x, *log_sds]), *_constants("likelihood", tuning.likelihood.packed))[0],
         )
         if results:
-            natural = (
-                PYTENSOR.product(x, layout.to_natural[: layout.size, : layout.size]) if layout.size else x
-            )
+            natural = PYTENSOR.product(x, layout.to_natural[: layout.size, : layout.size]) if layout.size else x
             add_results(design, {name: natural[place] for name, place in layout.places.items()})
     return model
 

@@ -64,7 +64,7 @@ def class_problems(design: Design, values: Values) -> list[str]:
         "The data show no such class, so fit fewer classes."
         for k in np.flatnonzero(empty)
     ]
-    for first, second in combinations(np.flatnonzero(~empty), 2):
+    for first, second in combinations(np.flatnonzero(~empty).tolist(), 2):
         if (largest := separation(design, values, first, second)) < _SEPARATED:
             problems.append(
                 f"Classes {first + 1} and {second + 1} are not separated: none of their item parameters differs by "

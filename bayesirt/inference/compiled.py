@@ -52,8 +52,7 @@ def _callback(function: Any) -> Any:
 def _data(model: pm.Model) -> list[np.ndarray]:
     empty = (np.zeros(2, np.int32 if name.endswith("ints") else float) for name in _DATA)
     return [
-        model[name].get_value(borrow=True) if name in model else none
-        for name, none in zip(_DATA, empty, strict=True)
+        model[name].get_value(borrow=True) if name in model else none for name, none in zip(_DATA, empty, strict=True)
     ]
 
 
@@ -75,9 +74,7 @@ class Compiled:
     def size(self) -> int:
         return max(place.stop for place in self.places.values())
 
-    def for_nutpie(
-        self, model: pm.Model, starts: dict[str, np.ndarray], rivals: list[np.ndarray]
-    ) -> CompiledPyMCModel:
+    def for_nutpie(self, model: pm.Model, starts: dict[str, np.ndarray], rivals: list[np.ndarray]) -> CompiledPyMCModel:
         """With the data of `model`. Chains start at random about the SDs in `starts`, and a mode or its `rivals`."""
         centres, widths = np.zeros(self.size), np.full(self.size, 0.5)
         for name, place in self.places.items():
@@ -148,9 +145,7 @@ def _compile(model: pm.Model, keep: list[str]) -> Compiled:
 
     def function(outputs: list[Any]) -> Any:
         with model:
-            compiled = pm.compile(
-                [point, *data], clone_replace(outputs, swaps), mode="NUMBA", on_unused_input="ignore"
-            )
+            compiled = pm.compile([point, *data], clone_replace(outputs, swaps), mode="NUMBA", on_unused_input="ignore")
         return compiled.vm.jit_fn
 
     with pytensor.config.change_flags(cxx=""):

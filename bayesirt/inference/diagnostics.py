@@ -67,9 +67,7 @@ class Diagnosis(Summarised):
     def _summary(self) -> Summary:
         facts = {"verdict": self.verdict, "E-BFMI": f"at least {self.bfmi:.2f}"}
         lists = {"problems": self.problems, "notes": self.notes}
-        return Summary(
-            "Diagnostics", facts | {name: "\n".join(lines) for name, lines in lists.items() if lines}
-        )
+        return Summary("Diagnostics", facts | {name: "\n".join(lines) for name, lines in lists.items() if lines})
 
 
 def convergence(draws: np.ndarray) -> pd.DataFrame:
@@ -84,9 +82,7 @@ def convergence(draws: np.ndarray) -> pd.DataFrame:
     return table
 
 
-def parameter_draws(
-    design: Design, values: Values, lead: tuple[int, ...]
-) -> Iterator[tuple[pd.Index, np.ndarray]]:
+def parameter_draws(design: Design, values: Values, lead: tuple[int, ...]) -> Iterator[tuple[pd.Index, np.ndarray]]:
     """The labels and draws ``[chain, draw, element]`` of each variable that is estimated and is not a person's."""
     skipped = {effects.name for effects in design.effects if effects.personal}
     if "discrimination" not in design.spec.formulas:
@@ -110,9 +106,7 @@ def _weakest_sd(design: Design, table: pd.DataFrame) -> str:
 def diagnose(design: Design, values: Values, statistics: xr.Dataset) -> Diagnosis:
     """Check draws ``[chain, draw, class, element]`` with their sampler statistics."""
     found = parameter_draws(design, values, statistics["energy"].shape)
-    table = pd.concat([convergence(draws).set_axis(labels) for labels, draws in found]).rename_axis(
-        "parameter"
-    )
+    table = pd.concat([convergence(draws).set_axis(labels) for labels, draws in found]).rename_axis("parameter")
     divergences, saturated = (
         int(statistics["diverging"].sum()),
         int(statistics["reached_max_treedepth"].sum()),

@@ -42,9 +42,7 @@ def relabel(design: Design, values: Values, log_density: np.ndarray) -> dict[str
     flat = profiles.reshape(-1, *profiles.shape[2:])
     orders = _permutations(flat, flat[np.argmax(log_density)]).reshape(profiles.shape[:3])
     shares = np.broadcast_to(class_shares(design, values), orders.shape)
-    orders = orders[
-        ..., np.argsort(-np.take_along_axis(shares, orders, axis=2).mean(axis=(0, 1)), kind="stable")
-    ]
+    orders = orders[..., np.argsort(-np.take_along_axis(shares, orders, axis=2).mean(axis=(0, 1)), kind="stable")]
     return {
         name: np.take_along_axis(value, orders[..., None], axis=2) if value.shape[2] > 1 else value
         for name, value in values.items()

@@ -32,6 +32,7 @@ MAX_RUNS = 5
 TARGET_ACCEPTS = (0.8, 0.95, 0.99)
 _CHECKED_DRAWS = 20
 _COPIES = 4
+_UNFINISHED = "The fit is unfinished: it was interrupted, and holds only the draws so far. Fit it again."
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,9 @@ def _regridded(tuning: Tuning | None, trace: Trace) -> Tuning | None:
     return None if grid == tuning.likelihood.grid else tuning.on(grid)
 
 
-def _escalated(settings: Settings, request: Request, diagnosis: Diagnosis) -> tuple[Settings, str] | None:
+def _escalated(
+    design: Design, settings: Settings, request: Request, diagnosis: Diagnosis
+) -> tuple[Settings, str] | None:
     """The settings of another run and the reason for it, or None if none is needed or allowed."""
     if request.draws is not None or diagnosis.ok:
         return None
@@ -154,8 +157,19 @@ def _escalated(settings: Settings, request: Request, diagnosis: Diagnosis) -> tu
     # R-hat's excess over 1 falls in proportion to the draws; aim past the mark, as both are noisy.
     factor = 1.5 * np.nanmax([MIN_ESS / ess, (r_hat - 1) / (MAX_R_HAT - 1)])
     draws = min(settings.draws * math.ceil(min(factor, MAX_DRAWS)), MAX_DRAWS)
-    reason = f"R-hat was {r_hat:.3f} and ESS {ess:.0f}, so the chains were run for {draws:,} draws."
-    return replace(settings, draws=draws, tune=request.tune or max(settings.tune, 600)), reason
+    reason = f"R-hat was {r_hat:.3f} and ESS {ess:.0f}, so the chains were extended to {draws:,} draws."
+    longer = replace(settings, draws=draws)
+    return (longer, reason) if _memory_needed(design, request, longer) < psutil.virtual_memory().total / 2 else None
+
+
+def _check_memory(design: Design, request: Request, settings: Settings) -> None:
+    needed, memory = _memory_needed(design, request, settings), psutil.virtual_memory().total
+    if needed > memory:
+        raise ModelError(
+            f"{settings.chains} chains of {settings.draws:,} draws need about {needed / 1e9:,.0f} GB, and this "
+            f"machine has {memory / 1e9:,.0f} GB. Ask for fewer draws or chains, or fit a sample of the persons "
+            "and score() the rest."
+        )
 
 
 def run(design: Design, request: Request) -> Sampled:
@@ -163,37 +177,27 @@ def run(design: Design, request: Request) -> Sampled:
     seed = int(np.random.SeedSequence().generate_state(1)[0] if request.seed is None else request.seed)
     seeds = np.random.SeedSequence(seed).generate_state(2 * MAX_RUNS).tolist()
     settings, notes, seconds = request.first_settings(), list[str](), 0.0
-    needed, memory = _memory_needed(design, request, settings), psutil.virtual_memory().total
-    if needed > memory:
-        raise ModelError(
-            f"{settings.chains} chains of {settings.draws:,} draws need about {needed / 1e9:,.0f} GB, and this machine has "
-            f"{memory / 1e9:,.0f} GB. Ask for fewer draws or chains, or fit a sample of the persons and score() the rest."
-        )
+    _check_memory(design, request, settings)
+    earlier: Trace | None = None  # draws that the next run adds to
     # The chains have a core each, and the small matrices here gain nothing from more threads.
     with threadpool_limits(1, "blas"):
         tuning = Tuning.of(design) if request.integrate else None
         while True:
-            trace = sample(_target(design, tuning), settings, seeds[len(notes)])
+            wanted = settings.draws - (earlier.statistics.sizes["draw"] if earlier else 0)
+            trace = sample(_target(design, tuning), replace(settings, draws=wanted), seeds[len(notes)])
             seconds += trace.seconds
+            trace = earlier.followed_by(trace) if earlier else trace
             if trace.finished and len(notes) + 1 < len(seeds) and (better := _regridded(tuning, trace)):
-                tuning, reason = (
-                    better,
-                    "The quadrature grid fell short, so the model was refitted on a better one.",
-                )
+                tuning, earlier = better, None
+                reason = "The quadrature grid fell short, so the model was refitted on a better one."
             else:
                 values = _values(design, tuning, trace)
                 diagnosis = diagnose(design, values, trace.statistics)
-                again = _escalated(settings, request, diagnosis)
+                again = _escalated(design, settings, request, diagnosis)
                 # More draws cannot fill an empty class.
-                if (
-                    again is None
-                    or not trace.finished
-                    or len(notes) + 1 >= MAX_RUNS
-                    or class_problems(design, values)
-                ):
+                if again is None or not trace.finished or len(notes) + 1 >= MAX_RUNS or class_problems(design, values):
                     break
-                if _memory_needed(design, request, again[0]) > memory / 2:
-                    break
+                earlier = trace if again[0].target_accept == settings.target_accept else None
                 settings, reason = again
             notes.append(reason)
             if request.progressbar:
@@ -203,22 +207,9 @@ def run(design: Design, request: Request) -> Sampled:
     path, reason = ("explicit", obstacle) if obstacle else ("integrated", "each person is integrated out")
     if tuning is None:
         path, reason = "textbook", "integrate=False"
-    record = Record(
-        path,
-        reason,
-        seed,
-        settings.sampler,
-        settings.tune,
-        settings.target_accept,
-        seconds,
-        trace.finished,
-        tuple(notes),
+    how = settings.sampler, settings.tune, settings.target_accept
+    record = Record(path, reason, seed, *how, seconds, trace.finished, tuple(notes))
+    problems = [_UNFINISHED] * (not trace.finished) + diagnosis.problems
+    return Sampled(
+        values, trace.statistics, record, replace(diagnosis, problems=problems, notes=notes + diagnosis.notes)
     )
-    return Sampled(values, trace.statistics, record, with_record(diagnosis, record))
-
-
-def with_record(diagnosis: Diagnosis, record: Record) -> Diagnosis:
-    """The diagnosis of a fit's draws, with what happened while they were made."""
-    unfinished = ["The fit is unfinished: it was interrupted, and holds only the draws so far. Fit it again."]
-    problems = unfinished * (not record.finished) + diagnosis.problems
-    return replace(diagnosis, problems=problems, notes=[*record.notes, *diagnosis.notes])

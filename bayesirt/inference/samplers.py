@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -42,6 +42,19 @@ class Trace:
     seconds: float  # of warm-up and sampling
     finished: bool
 
+    def followed_by(self, other: "Trace") -> "Trace":
+        """Each chain with more draws from a later run. If that one was cut short, only these."""
+        if not other.finished:
+            return replace(self, finished=False)
+        draws = {name: np.concatenate([own, other.draws[name]], axis=1) for name, own in self.draws.items()}
+        statistics = xr.concat([self.statistics, other.statistics], "draw")
+        return Trace(
+            draws,
+            statistics.assign_coords(draw=np.arange(statistics.sizes["draw"])),
+            self.seconds + other.seconds,
+            True,
+        )
+
 
 @dataclass(frozen=True)
 class Target:
@@ -80,7 +93,7 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
     statistics = statistics[[name for name in _STATISTICS if name in statistics]].drop_attrs()
 
     # Interrupted chains differ in length. Keep the block of chains and draws that is largest.
-    lengths = np.isfinite(statistics["energy"]).sum("draw").to_numpy()
+    lengths = np.isfinite(statistics["energy"].to_numpy()).sum(axis=1)
     length = max(lengths, key=lambda n: n * (lengths >= n).sum())
     if length < min(4, settings.draws):
         raise KeyboardInterrupt

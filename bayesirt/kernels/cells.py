@@ -41,7 +41,8 @@ class Cells:
     def shape(self, shortcut: int = slots.NO_SHORTCUT) -> list[int]:
         family = list(FAMILIES).index(self.design.spec.family)
         n_persons = len(self.persons[slots.MEAN].offset)
-        return [family, self.design.classes, len(self.items), self.n_item_cells, n_persons, shortcut]
+        interpolate = shortcut != slots.NO_SHORTCUT and not self.design.predictors["spread"]
+        return [family, self.design.classes, len(self.items), self.n_item_cells, n_persons, shortcut, interpolate]
 
 
 def _sides(design: Design) -> tuple[list[Predictor], Predictor]:
@@ -102,8 +103,6 @@ def explicit_cells(design: Design) -> Cells:
     predictors = [used["discrimination"], Predictor(), easiness, *(used[name] for name in design.extras)]
     items, item_cell = _item_cells(design, predictors)
     own = [ability, used["spread"], used["own"]]
-    persons, person_cell = design.data.cells(
-        frozenset[str]().union(*(predictor.columns for predictor in own))
-    )
+    persons, person_cell = design.data.cells(frozenset[str]().union(*(predictor.columns for predictor in own)))
     tables = dict(enumerate(p.at(items) for p in predictors)), dict(enumerate(p.at(persons) for p in own))
     return Cells(design, *tables, item_cell, person_cell)

@@ -5,6 +5,7 @@ import numpy as np
 from bayesirt import families
 from bayesirt.kernels import slots, tables
 from bayesirt.kernels.packing import part
+from bayesirt.kernels.runs import MAX_LOGIT, sum_runs
 from bayesirt.numerics import exp, fast, jit
 
 u64 = np.uint64
@@ -69,7 +70,11 @@ def log_likelihood(x: np.ndarray, ints: np.ndarray, floats: np.ndarray) -> np.nd
         spread[cell] = exp(persons[0, slots.LOG_SD, cell])
         ability[cell] = persons[0, slots.MEAN, cell] + spread[cell] * persons[0, slots.OWN_EFFECT, cell]
     by_ability = by_persons[0, slots.MEAN]
-    value = _sum_responses(items[0], ability, ints, by_items[0], by_ability)
+    largest = max(np.abs(ability).max(), np.abs(items[0, slots.EASINESS]).max())
+    if part(ints, ints, slots.SHAPE)[slots.SHORTCUT] == slots.RAW_SCORE and largest < MAX_LOGIT:
+        value = sum_runs(items[0], ability, ints, floats, by_items[0], by_ability)
+    else:
+        value = _sum_responses(items[0], ability, ints, by_items[0], by_ability)
     for cell in range(n_cells):
         by_own = by_ability[cell] * spread[cell]
         by_persons[0, slots.OWN_EFFECT, cell] = by_own

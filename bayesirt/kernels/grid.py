@@ -48,9 +48,7 @@ def _curvature(items: np.ndarray, ints: np.ndarray) -> float:
     bounds = np.empty(starts[-1])
     sharpest = longest = 0.0
     for cell in range(len(categories)):
-        bound = np.exp(2 * items[slots.LOG_SLOPE, cell]) * families.information_bound(
-            family, categories[cell]
-        )
+        bound = np.exp(2 * items[slots.LOG_SLOPE, cell]) * families.information_bound(family, categories[cell])
         bounds[starts[cell] : starts[cell + 1]] = bound
         sharpest = max(sharpest, bound)
     for total in add_up(ints, slots.PATTERNS, bounds):
@@ -85,11 +83,7 @@ def lay_nodes(
             return np.empty(0), edges, first, widths
         # Cells share one lattice, unless they lie so far apart that a window each takes fewer nodes.
         for cell in range(n_cells):
-            place = (
-                np.rint((persons[k, slots.MEAN, cell] - low) / step)
-                if span < n_cells * width
-                else cell * width
-            )
+            place = np.rint((persons[k, slots.MEAN, cell] - low) / step) if span < n_cells * width else cell * width
             first[k, cell] = edges[k] + int(place)
         edges[k + 1] = edges[k] + int(min(span, n_cells * width))
         widths[k], spacing[k], lowest[k] = int(width), step, low
@@ -102,7 +96,5 @@ def lay_nodes(
             if shared:
                 nodes[edges[k] + q] = lowest[k] + (q - middle) * spacing[k]
             else:
-                nodes[edges[k] + q] = (
-                    persons[k, slots.MEAN, q // widths[k]] + (q % widths[k] - middle) * spacing[k]
-                )
+                nodes[edges[k] + q] = persons[k, slots.MEAN, q // widths[k]] + (q % widths[k] - middle) * spacing[k]
     return nodes, edges, first, widths

@@ -10,8 +10,10 @@ import numpy as np
 from bayesirt import families
 from bayesirt.kernels import slots, tables
 from bayesirt.kernels.grid import MIN_LOG_SD, lay_nodes
+from bayesirt.kernels.interpolated import sum_patterns
 from bayesirt.kernels.packing import part
 from bayesirt.kernels.sums import add_up, hand_down
+from bayesirt.kernels.weights import cell_priors, weigh
 from bayesirt.numerics import exp, fast, jit
 
 u64 = np.uint64  # an unsigned index needs no check for wrapping round, which would stop vectorisation
@@ -102,76 +104,6 @@ def _pull_table(
                 by_items[k, slots.EXTRAS + j, cell] += by_extras[j]
 
 
-@jit
-def cell_priors(persons: np.ndarray, nodes: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """For each class and cell: 1 / SD, the class's probability, and the log weight of a node at the mean."""
-    n_classes, _, n_cells = persons.shape
-    out = np.empty((n_classes, 3, n_cells))
-    for cell in range(n_cells):
-        top, log_total = -np.inf, 0.0
-        for k in range(n_classes):
-            top = max(top, persons[k, slots.MEMBERSHIP, cell])
-        if n_classes > 1:
-            for k in range(n_classes):
-                log_total += exp(persons[k, slots.MEMBERSHIP, cell] - top)
-            log_total = np.log(log_total)
-        for k in range(n_classes):
-            log_sd = max(persons[k, slots.LOG_SD, cell], MIN_LOG_SD)
-            log_share = persons[k, slots.MEMBERSHIP, cell] - top - log_total
-            out[k, 0, cell], out[k, 1, cell], out[k, 2, cell] = (
-                exp(-log_sd),
-                exp(log_share),
-                log_share - log_sd,
-            )
-    for k in range(n_classes):
-        log_step = np.log((nodes[edges[k] + 1] - nodes[edges[k]]) / np.sqrt(2 * np.pi))
-        for cell in range(n_cells):
-            out[k, 2, cell] += log_step
-    return out
-
-
-@fast(forceinline=True)
-def weigh(
-    table: np.ndarray,
-    parts: np.ndarray,
-    start: int,
-    stop: int,
-    nodes: np.ndarray,
-    first: int,
-    width: int,
-    mean: float,
-    precision: float,
-    total: float,
-    weights: np.ndarray,
-    k: int,
-) -> tuple[float, float, float, float]:
-    """One unit's posterior over its window, into ``weights[k]``, scaled so that its peak is 1.
-
-    Returns the log of that scale, and the weights' sums times 1, z and z squared, for
-    ``z = (node - mean) * precision``.
-    """
-    base, row = u64(first), u64(k)
-    for q in range(u64(width)):
-        z = (nodes[base + q] - mean) * precision
-        weights[row, q] = total * nodes[base + q] - 0.5 * z * z
-    for at in range(u64(start), u64(stop)):
-        own = u64(parts[at])
-        for q in range(u64(width)):
-            weights[row, q] += table[own, base + q]
-    top = -1e300
-    for q in range(u64(width)):
-        top = max(top, weights[row, q])
-    mass = first_moment = second_moment = 0.0
-    for q in range(u64(width)):
-        z = (nodes[base + q] - mean) * precision
-        weight = exp(weights[row, q] - top)
-        weights[row, q] = weight
-        mass += weight
-        first_moment += weight * z
-        second_moment += weight * z * z
-    return top, mass, first_moment, second_moment
-
-
 @fast
 def _sum_units(
     persons: np.ndarray,
@@ -191,9 +123,15 @@ def _sum_units(
     n_classes = len(persons)
     expected, by_totals = np.zeros(table.shape), np.zeros(len(counts))
     weights, found = np.empty((n_classes, widths.max())), np.empty((n_classes, 4))
-    value = 0.0
+    value, done = 0.0, np.zeros(len(starts) - 1, np.bool_)
+    if part(ints, ints, slots.SHAPE)[slots.INTERPOLATE]:
+        value = sum_patterns(
+            persons, nodes, widths[0], table, totals, ints, floats, by_persons, expected, by_totals, done
+        )
     for unit in range(u64(len(counts))):
         cell, pattern = u64(cells[unit]), u64(patterns[unit])
+        if done[pattern]:
+            continue
         start, stop = starts[pattern], starts[pattern + u64(1)]
         best = -1e300
         for k in range(n_classes):

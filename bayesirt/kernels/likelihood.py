@@ -20,6 +20,7 @@ from bayesirt.kernels.sums import Sums, distinct_sets
 MAX_TEST_LENGTH = 1000
 # With fewer responses than this to a cell, a table costs more than it saves.
 MIN_RESPONSES_PER_CELL = 8
+_MIN_RUN = 8
 
 
 def obstacle_to_integration(design: Design) -> str | None:
@@ -48,7 +49,7 @@ class Likelihood:
         """Choose a kernel. The two switches exist so that the kernels can be checked against each other."""
         layout = Layout(design, obstacle_to_integration(design) is None if integrate is None else integrate)
         cells = integrated_cells(design) if layout.integrated else explicit_cells(design)
-        parts = unit_parts(cells, shortcuts)[0] if layout.integrated else _response_parts(cells)
+        parts = unit_parts(cells, shortcuts)[0] if layout.integrated else _response_parts(cells, shortcuts)
         to_natural, to_tables, offset = layout.maps(cells.items, cells.persons)
         parts |= sparse_parts(slots.TO_NATURAL, to_natural) | sparse_parts(slots.TO_TABLES, to_tables)
         return cls(layout, parts | {slots.OFFSET: offset}, Grid())
@@ -69,22 +70,41 @@ class Likelihood:
         return out[0], out[1:]
 
 
-def _response_parts(cells: Cells) -> dict[int, Any]:
-    row, parts = cells.rows(cells.design.data.score)
-    return parts | {
-        slots.SHAPE: cells.shape(),
+def _shortcut(design: Design) -> int:
+    """Which score, if any, holds all that a person's right answers say of their ability."""
+    if design.spec.family != "binary" or design.extras or design.classes > 1:
+        return slots.NO_SHORTCUT
+    return slots.WEIGHTED_SCORE if design.predictors["discrimination"] else slots.RAW_SCORE
+
+
+def _response_parts(cells: Cells, shortcuts: bool) -> dict[int, Any]:
+    score = cells.design.data.score
+    row, parts = cells.rows(score)
+    parts |= {
         slots.RESPONSE_STARTS: np.concatenate([[0], np.cumsum(np.bincount(row))]),
         slots.RESPONSE_CELL: cells.person_cell[np.argsort(row, kind="stable")],
     }
+    if shortcuts and _shortcut(cells.design) == slots.RAW_SCORE:
+        order = np.lexsort((cells.person_cell, cells.item_cell))
+        item, person = cells.item_cell[order], cells.person_cell[order]
+        starts = np.flatnonzero((np.diff(item, prepend=-1) != 0) | (np.diff(person, prepend=-2) != 1))
+        if len(score) >= _MIN_RUN * len(starts):
+            return parts | {
+                slots.SHAPE: cells.shape(slots.RAW_SCORE),
+                slots.RUNS: np.column_stack(
+                    [item[starts], person[starts], person[starts] + np.diff(starts, append=len(score))]
+                ),
+                slots.UNIT_TOTAL: np.bincount(cells.person_cell, score),
+                slots.CELL_CORRECT: np.bincount(cells.item_cell, score),
+            }
+    return parts | {slots.SHAPE: cells.shape()}
 
 
 def unit_parts(cells: Cells, shortcuts: bool) -> tuple[dict[int, Any], np.ndarray]:
     """The integrated kernel's constants, and each person's unit."""
     design, data = cells.design, cells.design.data
     n_persons = len(data.persons)
-    shortcut = slots.NO_SHORTCUT
-    if shortcuts and design.spec.family == "binary" and not design.extras and design.classes == 1:
-        shortcut = slots.WEIGHTED_SCORE if design.predictors["discrimination"] else slots.RAW_SCORE
+    shortcut = _shortcut(design) if shortcuts else slots.NO_SHORTCUT
 
     row, parts = cells.rows(data.score * (shortcut == slots.NO_SHORTCUT))
     pattern, examples = distinct_sets(data.person, row, n_persons)
@@ -103,16 +123,13 @@ def unit_parts(cells: Cells, shortcuts: bool) -> tuple[dict[int, Any], np.ndarra
         return Sums.plan(owners[data.person[at]], rows[at], data.item[at], uses, n_rows)
 
     everything = np.arange(len(data))
-    parts |= plan(everything, row, examples, np.bincount(pattern[members]), row.max() + 1).packed(
-        slots.PATTERNS
-    )
+    parts |= plan(everything, row, examples, np.bincount(pattern[members]), row.max() + 1).packed(slots.PATTERNS)
     if shortcut == slots.WEIGHTED_SCORE:
-        parts |= plan(right, cells.item_cell, members, np.ones(len(members)), cells.n_item_cells).packed(
-            slots.CORRECT
-        )
+        parts |= plan(right, cells.item_cell, members, np.ones(len(members)), cells.n_item_cells).packed(slots.CORRECT)
     return parts | {
         slots.SHAPE: cells.shape(shortcut),
         slots.UNIT_PATTERN: pattern[members],
+        slots.PATTERN_UNITS: np.searchsorted(pattern[members], np.arange(len(examples) + 1)),
         slots.UNIT_CELL: cells.person_cell[members],
         slots.UNIT_COUNT: np.bincount(unit).astype(float),
         slots.UNIT_TOTAL: totals[members].astype(float),

@@ -62,9 +62,7 @@ def times(ints: np.ndarray, floats: np.ndarray, slot: int, vector: np.ndarray) -
 
 
 @jit
-def transposed_times(
-    ints: np.ndarray, floats: np.ndarray, slot: int, vector: np.ndarray, out: np.ndarray
-) -> None:
+def transposed_times(ints: np.ndarray, floats: np.ndarray, slot: int, vector: np.ndarray, out: np.ndarray) -> None:
     """Add a packed sparse matrix, transposed, times a vector to `out`."""
     starts, columns, data = part(ints, ints, slot), part(ints, ints, slot + 1), part(floats, ints, slot + 2)
     for row in range(len(vector)):

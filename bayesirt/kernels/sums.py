@@ -33,9 +33,7 @@ class Sums:
     parts: np.ndarray
 
     @classmethod
-    def plan(
-        cls, owner: np.ndarray, rows: np.ndarray, item: np.ndarray, uses: np.ndarray, n_rows: int
-    ) -> "Sums":
+    def plan(cls, owner: np.ndarray, rows: np.ndarray, item: np.ndarray, uses: np.ndarray, n_rows: int) -> "Sums":
         """Pair neighbouring items, then neighbouring pairs, and so on, wherever enough sums agree.
 
         The entries come sorted by owner and item, and `uses` says how often each owner's sum is needed.

@@ -52,9 +52,7 @@ def _rotated(matrices: np.ndarray, at: int, vector: np.ndarray, back: bool) -> n
 
 
 @jit
-def _prior_mean(
-    factor: np.ndarray, row: int, column: int, standard: np.ndarray, start: int, n: int
-) -> np.ndarray:
+def _prior_mean(factor: np.ndarray, row: int, column: int, standard: np.ndarray, start: int, n: int) -> np.ndarray:
     """The mean of a correlated effect given the earlier terms of its level, which are the blocks before it."""
     mean = np.zeros(n)
     for j in range(column):

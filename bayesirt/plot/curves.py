@@ -20,9 +20,7 @@ MAX_PANELS = 100
 _NAMED_LINES = 7
 
 
-def item_curves(
-    fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None
-) -> Figure:
+def item_curves(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None) -> Figure:
     """Each item's response curves with credible bands, and the observed proportions as dots.
 
     Parameters
@@ -59,9 +57,7 @@ def item_curves(
             observed = curves.observed(item, k)
             for category in [1] if is_binary else range(probabilities.shape[-1]):
                 shade, name = (
-                    (colour(k), f"class {k + 1}")
-                    if is_binary
-                    else (colour(category), text(labels[item][category]))
+                    (colour(k), f"class {k + 1}") if is_binary else (colour(category), text(labels[item][category]))
                 )
                 band(axes, curves.grid, probabilities[:, k, :, category], width, shade, name)
                 axes.scatter(observed.index, observed[category], s=9, color=shade, zorder=3)
@@ -72,22 +68,16 @@ def item_curves(
         axes.set_ylim(-0.03, 1.03)
     if len({labels[item] for item in chosen}) > 1 and not is_binary:
         for axes in grid:
-            axes.legend(
-                fontsize=6, ncols=3, frameon=False, handlelength=1, columnspacing=0.8, loc="upper center"
-            )
+            axes.legend(fontsize=6, ncols=3, frameon=False, handlelength=1, columnspacing=0.8, loc="upper center")
     elif design.classes > 1 or not is_binary:
-        figure.legend(
-            *grid[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9
-        )
+        figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9)
     figure.suptitle(f"Item curves with {width:.0%} bands; dots are observed proportions{note}", fontsize=11)
     figure.supxlabel("ability", fontsize=10)
     figure.supylabel("probability", fontsize=10)
     return figure
 
 
-def information(
-    fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None
-) -> Figure:
+def information(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None) -> Figure:
     """The information of each item, and of all together with a credible band, for each trait or class.
 
     Parameters

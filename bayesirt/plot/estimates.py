@@ -44,9 +44,7 @@ def caterpillar(
     matplotlib.figure.Figure
     """
     name, levels, draws = level_draws(fit.posterior, group, parameter)
-    table = describe(draws, level(ci_prob), median=name.startswith(("difficulty", "threshold"))).set_axis(
-        levels
-    )
+    table = describe(draws, level(ci_prob), median=name.startswith(("difficulty", "threshold"))).set_axis(levels)
     if items is not None and levels is not fit.data.items:
         raise ModelError("items= goes with group='item'.")
     table = (
@@ -117,7 +115,7 @@ def wright_map(fit: "Fit", items: Iterable[Hashable] | None = None) -> Figure:
     )
     abilities, traits = joint.abilities(), design.item_traits[chosen]
     parts = [(k, trait) for k in range(design.classes) for trait in np.unique(traits)]
-    height = height_for(np.bincount(traits).max())
+    height = height_for(int(np.bincount(traits).max()))
     figure, grid = panels(
         2 * len(parts),
         len(parts),
@@ -127,20 +125,12 @@ def wright_map(fit: "Fit", items: Iterable[Hashable] | None = None) -> Figure:
     )
     for (k, trait), above, below in zip(parts, grid, grid[len(parts) :], strict=False):
         above.hist(abilities[:, trait][joint.member == k], bins=40, color=colour(0), alpha=0.6)
-        which = (
-            f"class {k + 1}"
-            if design.classes > 1
-            else text(design.traits.levels[trait])
-            if design.traits
-            else ""
-        )
+        which = f"class {k + 1}" if design.classes > 1 else text(design.traits.levels[trait]) if design.traits else ""
         above.set(yticks=[], ylabel="persons", title=which)
         own = chosen[traits == trait]
         own = own[np.argsort(-np.nanmean(places[own, k], axis=1))] if items is None else own
         for step in places[own, k].T:
-            intervals(
-                below, step, np.nanmin(places[own, k], axis=1), np.nanmax(places[own, k], axis=1), colour(1)
-            )
+            intervals(below, step, np.nanmin(places[own, k], axis=1), np.nanmax(places[own, k], axis=1), colour(1))
         name_rows(below, design.data.items[own], "item")
     figure.supxlabel(
         f"ability, and item {'difficulty' if design.spec.family == 'binary' else 'thresholds'}", fontsize=10
@@ -187,9 +177,7 @@ def dif(fit: "Fit | pd.DataFrame", by: str | None = None, **options: Any) -> Fig
     return figure
 
 
-def class_profiles(
-    fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None
-) -> Figure:
+def class_profiles(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None) -> Figure:
     """Each item's easiness in each latent class; for ordinal items, the mean over its steps.
 
     Parameters
@@ -207,20 +195,15 @@ def class_profiles(
     if design.classes == 1:
         raise ModelError("Class profiles need a mixture of two classes or more.")
     tables = [
-        describe(level_draws(fit.posterior, "item", f"easiness_{k + 1}")[2], width)
-        for k in range(design.classes)
+        describe(level_draws(fit.posterior, "item", f"easiness_{k + 1}")[2], width) for k in range(design.classes)
     ]
     order = (
-        np.argsort((tables[0]["mean"] - tables[1]["mean"]).to_numpy())
-        if items is None
-        else chosen_items(design, items)
+        np.argsort((tables[0]["mean"] - tables[1]["mean"]).to_numpy()) if items is None else chosen_items(design, items)
     )
     figure, (axes,) = panels(1, 1, (7, 1.2 * height_for(len(order))))
     for k, (table, share) in enumerate(zip(tables, fit.class_shares()["share"], strict=True)):
         own, offset = table.iloc[order], 0.6 * ((k + 0.5) / design.classes - 0.5)
-        intervals(
-            axes, own["mean"], own["lower"], own["upper"], colour(k), offset, f"class {k + 1} ({share:.0%})"
-        )
+        intervals(axes, own["mean"], own["lower"], own["upper"], colour(k), offset, f"class {k + 1} ({share:.0%})")
     name_rows(axes, design.data.items[order], "item")
     axes.set_xlabel(f"easiness for the class's average person ({width:.0%} intervals)")
     figure.legend(loc="outside upper center", ncols=min(design.classes, 4), frameon=False)

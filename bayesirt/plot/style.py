@@ -33,9 +33,7 @@ def panels(count: int, columns: int, size: tuple[float, float], **options: Any) 
     columns = min(columns, count)
     rows = -(-count // columns)
     figsize = (max(size[0] * columns, 5.5), size[1] * rows + 0.6)
-    figure, grid = plt.subplots(
-        rows, columns, figsize=figsize, layout="constrained", squeeze=False, **options
-    )
+    figure, grid = plt.subplots(rows, columns, figsize=figsize, layout="constrained", squeeze=False, **options)
     for spare in grid.flat[count:]:
         spare.remove()
     for axes in grid.flat[:count]:
@@ -44,9 +42,7 @@ def panels(count: int, columns: int, size: tuple[float, float], **options: Any) 
     return figure, list(grid.flat[:count])
 
 
-def band(
-    axes: Axes, x: np.ndarray, draws: np.ndarray, ci_prob: float, shade: str, label: str | None = None
-) -> None:
+def band(axes: Axes, x: np.ndarray, draws: np.ndarray, ci_prob: float, shade: str, label: str | None = None) -> None:
     """A curve's posterior mean and interval."""
     axes.fill_between(x, *interval(draws, ci_prob), color=shade, alpha=0.22, linewidth=0)
     axes.plot(x, draws.mean(axis=0), color=shade, label=label)
@@ -79,11 +75,9 @@ def intervals(
 def name_rows(axes: Axes, labels: Sequence[object], what: str) -> None:
     """Name every row, or an even selection where there are too many."""
     shown = (
-        np.arange(len(labels))
-        if len(labels) <= MAX_LABELS
-        else np.linspace(0, len(labels) - 1, 25).round().astype(int)
+        np.arange(len(labels)) if len(labels) <= MAX_LABELS else np.linspace(0, len(labels) - 1, 25).round().astype(int)
     )
-    axes.set_yticks(shown, [text(labels[row]) for row in shown], fontsize=8)
+    axes.set_yticks(shown, [text(labels[row]) for row in shown.tolist()], fontsize=8)
     axes.set_ylabel(
         text(what) if len(shown) == len(labels) else f"{text(what)} ({len(shown)} of {len(labels):,} named)"
     )

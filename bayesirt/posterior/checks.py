@@ -53,8 +53,7 @@ def _both(
     scores = posterior.design.data.score
     with np.errstate(invalid="ignore", divide="ignore"):
         pairs = [
-            (statistic(draw, scores), statistic(draw, replicate))
-            for draw, replicate in _replicates(posterior, seed)
+            (statistic(draw, scores), statistic(draw, replicate)) for draw, replicate in _replicates(posterior, seed)
         ]
     return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
 
@@ -62,9 +61,7 @@ def _both(
 def _p_values(observed: np.ndarray, replicated: np.ndarray, two_sided: bool = True) -> np.ndarray:
     """How often replicates are as extreme as the data. Ties and the data itself count, so it is never 0."""
     usable = (~np.isnan(observed + replicated)).sum(axis=0)
-    above, below = (
-        ((sign * replicated >= sign * observed).sum(axis=0) + 1) / (usable + 1) for sign in (1, -1)
-    )
+    above, below = (((sign * replicated >= sign * observed).sum(axis=0) + 1) / (usable + 1) for sign in (1, -1))
     return np.where(usable > 0, np.minimum(2 * np.minimum(above, below), 1) if two_sided else above, np.nan)
 
 
@@ -97,17 +94,13 @@ def item_fit(posterior: Posterior, alpha: float, ci_prob: float, seed: int | Non
         for at, name in enumerate(("infit", "outfit"))
     ]
     expected = np.ma.masked_invalid(replicated[:, 2]).mean(axis=0).filled(np.nan)
-    table = pd.concat(parts, axis=1).assign(
-        item_rest=observed[0, 2], item_rest_expected=expected, item_rest_p=p[2]
-    )
+    table = pd.concat(parts, axis=1).assign(item_rest=observed[0, 2], item_rest_expected=expected, item_rest_p=p[2])
     note = np.select(
         [data.counts("item") == 0, np.isnan(p[2])],
         ["no responses", "no item_rest: the item or the rest does not vary"],
         "",
     )
-    return labelled(
-        table.assign(flagged=(p < alpha / 3).any(axis=0), note=note).set_axis(data.items), ci_prob
-    )
+    return labelled(table.assign(flagged=(p < alpha / 3).any(axis=0), note=note).set_axis(data.items), ci_prob)
 
 
 def person_fit(posterior: Posterior, alpha: float, ci_prob: float, seed: int | None) -> pd.DataFrame:
@@ -122,16 +115,11 @@ def person_fit(posterior: Posterior, alpha: float, ci_prob: float, seed: int | N
     answered = data.counts("person") > 0
     p = np.where(answered, _p_values(observed[:, 2], replicated[:, 2], two_sided=False), np.nan)
     table = pd.concat(
-        [
-            describe(observed[:, at].astype(float), ci_prob, name)
-            for at, name in enumerate(("infit", "outfit"))
-        ],
+        [describe(observed[:, at].astype(float), ci_prob, name) for at, name in enumerate(("infit", "outfit"))],
         axis=1,
     )
     return labelled(
-        table.assign(p=p, flagged=p < alpha, note=np.where(answered, "", "no responses")).set_axis(
-            data.persons
-        ),
+        table.assign(p=p, flagged=p < alpha, note=np.where(answered, "", "no responses")).set_axis(data.persons),
         ci_prob,
     )
 
@@ -141,9 +129,7 @@ def dependence(
 ) -> pd.DataFrame:
     data, chosen, alpha = posterior.design.data, chosen_items(posterior.design, items), _checked_rate(alpha)
     if len(chosen) > MAX_PAIRED_ITEMS:
-        raise ModelError(
-            f"{len(chosen):,} items have too many pairs. Choose at most {MAX_PAIRED_ITEMS} with items=."
-        )
+        raise ModelError(f"{len(chosen):,} items have too many pairs. Choose at most {MAX_PAIRED_ITEMS} with items=.")
     column = np.full(len(data.items), -1)
     column[chosen] = np.arange(len(chosen))
     rows = np.flatnonzero(column[data.item] >= 0)
@@ -156,18 +142,14 @@ def dependence(
     def statistic(draw: _Draw, scores: np.ndarray) -> np.ndarray:
         residuals[cells] = (scores - draw.mean)[rows]
         squares = (residuals**2).T @ answered
-        return (residuals.T @ residuals)[first, second] / np.sqrt(
-            squares[first, second] * squares[second, first]
-        )
+        return (residuals.T @ residuals)[first, second] / np.sqrt(squares[first, second] * squares[second, first])
 
     observed, replicated = _both(posterior, seed, statistic)
     counts = together[first, second].astype(int)
     p = np.where(counts >= _MIN_PAIR, _p_values(observed, replicated), np.nan)
     table = describe(observed.astype(float), ci_prob, "q3").assign(n_persons=counts, p=p, flagged=p < alpha)
     table["note"] = np.where(counts >= _MIN_PAIR, "", f"no p: fewer than {_MIN_PAIR} persons answered both")
-    index = pd.MultiIndex.from_arrays(
-        [data.items[chosen[first]], data.items[chosen[second]]], names=["item", "other"]
-    )
+    index = pd.MultiIndex.from_arrays([data.items[chosen[first]], data.items[chosen[second]]], names=["item", "other"])
     return labelled(table.set_axis(index), ci_prob)
 
 
@@ -183,9 +165,7 @@ def raw_scores(posterior: Posterior, alpha: float, ci_prob: float, seed: int | N
     answered, table = data.counts("person") > 0, data.table("person")
 
     def histogram(scores: np.ndarray) -> np.ndarray:
-        return np.bincount(
-            np.bincount(data.person, scores, len(answered)).astype(int)[answered], minlength=top + 1
-        )
+        return np.bincount(np.bincount(data.person, scores, len(answered)).astype(int)[answered], minlength=top + 1)
 
     replicated = []
     for sample in with_progress(range(len(joint)), "Replicating"):
@@ -222,9 +202,7 @@ def reliability(posterior: Posterior, scores: pd.DataFrame, ci_prob: float) -> p
         )
         weights /= weights.sum()
         true, reported = (own - (own @ weights)[..., None] for own in (draws[:, at], scores[name].to_numpy()))
-        found.append(
-            ((true * reported) @ weights) ** 2 / ((true**2 @ weights) * (reported**2 @ weights) + 1e-300)
-        )
+        found.append(((true * reported) @ weights) ** 2 / ((true**2 @ weights) * (reported**2 @ weights) + 1e-300))
     return labelled(
         describe(np.transpose(found), ci_prob, "reliability").set_axis(pd.Index(names, name="parameter")),
         ci_prob,

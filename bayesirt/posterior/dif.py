@@ -25,9 +25,7 @@ def with_dif(design: Design, by: str) -> Design:
     data = design.data
     require_columns(data, [by], "by=")
     if data.levels[by] != "person" or not 2 <= data.table("person")[by].nunique() <= MAX_GROUPS:
-        raise ModelError(
-            f"DIF needs a column that puts persons into 2 to {MAX_GROUPS} groups, and {by!r} does not."
-        )
+        raise ModelError(f"DIF needs a column that puts persons into 2 to {MAX_GROUPS} groups, and {by!r} does not.")
     formulas, used = dict(design.spec.formulas), design.predictors
     fixed = [term for name in ("ability", "easiness") for term in used[name] if term.grouping is None]
     if not design.fixed_persons and not any(by in term.columns for term in fixed):
@@ -73,9 +71,7 @@ def dif_table(posterior: Posterior, by: str, size: float, probability: float, ci
             + shift
         )
         table = describe(dif, ci_prob, "dif").assign(p_exceeds=(np.abs(dif) > size).mean(axis=0))
-        table = table.assign(
-            flagged=table["p_exceeds"] > probability, **describe(gap, ci_prob, "gap").iloc[0]
-        )
+        table = table.assign(flagged=table["p_exceeds"] > probability, **describe(gap, ci_prob, "gap").iloc[0])
         table.insert(0, "groups", f"{levels[g + 1]} - {levels[0]}")
         tables.append(table.set_axis(data.items[items]))
     found = labelled(pd.concat(tables), ci_prob)

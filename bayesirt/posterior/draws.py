@@ -63,9 +63,7 @@ def interval(draws: np.ndarray, ci_prob: float) -> np.ndarray:
     return np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
 
 
-def describe(
-    draws: np.ndarray, ci_prob: float, name: str | None = None, median: bool = False
-) -> pd.DataFrame:
+def describe(draws: np.ndarray, ci_prob: float, name: str | None = None, median: bool = False) -> pd.DataFrame:
     """Mean, SD and interval of each column of ``[sample, column]``, under `name` if there is one."""
     lower, upper = interval(draws, ci_prob)
     # About the first draw, so that a fixed parameter comes back exactly as it was given.
@@ -79,11 +77,7 @@ def describe(
             "upper": upper,
         }
     )
-    return (
-        table
-        if name is None
-        else table.set_axis([name, f"{name}_sd", f"{name}_lower", f"{name}_upper"], axis=1)
-    )
+    return table if name is None else table.set_axis([name, f"{name}_sd", f"{name}_lower", f"{name}_upper"], axis=1)
 
 
 def labelled(table: pd.DataFrame, ci_prob: float) -> pd.DataFrame:

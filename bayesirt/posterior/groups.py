@@ -47,19 +47,13 @@ def log_prior(posterior: Posterior) -> xr.Dataset:
         if effects.estimated.any():
             sds = values[effects.sd_name]
             found[effects.sd_name] = sum(
-                p.log_density(sds[..., j]).sum(axis=2)
-                for j, p in enumerate(effects.sds)
-                if isinstance(p, Prior)
+                p.log_density(sds[..., j]).sum(axis=2) for j, p in enumerate(effects.sds) if isinstance(p, Prior)
             )
         if effects.correlation is not None:
             factor = effect_factor(effects, values)[:, :, 0]
-            log_determinant = np.log(
-                np.diagonal(factor, axis1=2, axis2=3) ** 2 / (factor**2).sum(axis=3)
-            ).sum(axis=2)
+            log_determinant = np.log(np.diagonal(factor, axis1=2, axis2=3) ** 2 / (factor**2).sum(axis=3)).sum(axis=2)
             found[effects.cor_name] = (effects.correlation.parameters["eta"] - 1) * log_determinant
-    return xr.Dataset(
-        {name: (("chain", "draw"), value) for name, value in found.items()}, posterior.statistics.coords
-    )
+    return xr.Dataset({name: (("chain", "draw"), value) for name, value in found.items()}, posterior.statistics.coords)
 
 
 def predictive(posterior: Posterior) -> xr.Dataset:
@@ -68,11 +62,7 @@ def predictive(posterior: Posterior) -> xr.Dataset:
     _require_room(posterior, "posterior_predictive", n, 1)
     joint, rows, rng = Joint.of(posterior), Rows.of_responses(design), posterior.rng("predictive")
     scores = np.empty((len(joint), n), dtype=np.int8)
-    for part in with_progress(
-        slices(len(joint), n * design.classes * design.categories.max(), 400_000), "Replicating"
-    ):
+    for part in with_progress(slices(len(joint), n * design.classes * design.categories.max(), 400_000), "Replicating"):
         scores[part] = draw_scores(rows, joint[part].values, joint.member[part], rng)
     coords = {**posterior.statistics.coords, "observation": np.arange(n)}
-    return xr.Dataset(
-        {"response": (("chain", "draw", "observation"), scores.reshape(*posterior.shape, n))}, coords
-    )
+    return xr.Dataset({"response": (("chain", "draw", "observation"), scores.reshape(*posterior.shape, n))}, coords)

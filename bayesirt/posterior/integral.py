@@ -81,9 +81,7 @@ def _table(columns: dict[int, Linear], values: Values, n_classes: int) -> np.nda
     return table
 
 
-def _on_grid(
-    design: Design, values: Values, rng: np.random.Generator | None, population: Population | None
-) -> tuple:
+def _on_grid(design: Design, values: Values, rng: np.random.Generator | None, population: Population | None) -> tuple:
     assert design.own is not None
     data, n_samples, n_classes = design.data, count(values), design.classes
     cells = integrated_cells(design)
@@ -111,19 +109,14 @@ def _on_grid(
             persons[:, :, slots.MEAN] += population.mean[chunk]
             persons[:, :, slots.LOG_SD] = np.log(variance + population.covariance[chunk, :, 0]) / 2
             persons[:, :, slots.MEMBERSHIP] += population.log_share[chunk, :, None]
-        at_zero = (
-            items[:, 0, slots.EASINESS] + np.exp(items[:, 0, slots.LOG_SLOPE]) * items[:, 0, slots.SHIFT]
-        )
+        at_zero = items[:, 0, slots.EASINESS] + np.exp(items[:, 0, slots.LOG_SLOPE]) * items[:, 0, slots.SHIFT]
         constant[chunk] = (correct @ at_zero.T).T
         for at, sample in enumerate(range(chunk.start, chunk.stop)):
             for _ in range(_MAX_WIDENINGS):
                 if rng is not None:
                     rng.random(out=draws[sample])
                 arrays = levels[sample], members, starts, found[sample], draws[sample]
-                if (
-                    conditional.condition(items[at], persons[at], packed.ints, packed.floats, *arrays)
-                    < _MAX_EDGE
-                ):
+                if conditional.condition(items[at], persons[at], packed.ints, packed.floats, *arrays) < _MAX_EDGE:
                     break
                 grid = grid.wider()
                 packed = Packed.of(parts | grid.parts())
@@ -131,9 +124,7 @@ def _on_grid(
                 raise ModelError("A person's posterior lies too far from the population to be integrated.")
 
     table = data.table("person")
-    prior = evaluate(design.person_level("ability").at(table), values) + (
-        0 if population is None else population.mean
-    )
+    prior = evaluate(design.person_level("ability").at(table), values) + (0 if population is None else population.mean)
     total = (
         special.logsumexp(found[:, conditional.LOG_JOINT], axis=1)
         if n_classes > 1
@@ -143,7 +134,5 @@ def _on_grid(
     mean, variance, quantile = (
         found[:, what][..., unit] for what in (conditional.MEAN, conditional.VARIANCE, conditional.QUANTILE)
     )
-    effects = (
-        {} if rng is None else {OWN: draws / np.exp(evaluate(design.predictors["spread"].at(table), values))}
-    )
+    effects = {} if rng is None else {OWN: draws / np.exp(evaluate(design.predictors["spread"].at(table), values))}
     return total[:, unit] + constant, membership, mean + prior, variance, quantile + prior, effects

@@ -36,9 +36,7 @@ class Joint:
             and (OWN in values or design.own is None)
             and not (seed is not None and design.has_one_person_effect)
         ):
-            return cls(
-                design, values, np.broadcast_to(0, shape), np.broadcast_to(1.0, (shape[0], 1, n_persons))
-            )
+            return cls(design, values, np.broadcast_to(0, shape), np.broadcast_to(1.0, (shape[0], 1, n_persons)))
         rng = posterior.rng("abilities", seed)
         found = [(chunk.effects[OWN], chunk.membership) for chunk in integrate_persons(design, values, rng)]
         own, membership = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
@@ -70,19 +68,13 @@ def plausible_values(posterior: Posterior, n: int, seed: int | None) -> pd.DataF
         raise ModelError(f"n must be a whole number from 1 to {available:,}, the number of draws.")
     joint = Joint.of(posterior, max(4 * n, 100), seed)
     joint = joint[posterior.rng("plausible values", seed).choice(len(joint), n, replace=False)]
-    names = (
-        ["pv"]
-        if design.traits is None
-        else [name.replace("ability", "pv", 1) for name in ability_names(design)]
-    )
+    names = ["pv"] if design.traits is None else [name.replace("ability", "pv", 1) for name in ability_names(design)]
     draws = joint.abilities()
     columns = {f"{name}_{k + 1}": draws[k, at] for at, name in enumerate(names) for k in range(n)}
     if design.classes > 1:
         columns |= {f"class_{k + 1}": joint.member[k] + 1 for k in range(n)}
     used = frozenset[str]().union(*(predictor.columns for predictor in design.predictors.values()))
     given = sorted((used & design.person_columns) - {"person"})
-    table = pd.DataFrame(columns, design.data.persons).rename_axis(
-        columns=f"given {', '.join(['responses', *given])}"
-    )
+    table = pd.DataFrame(columns, design.data.persons).rename_axis(columns=f"given {', '.join(['responses', *given])}")
     table.attrs["conditioned_on"] = given
     return table

@@ -44,21 +44,15 @@ def pointwise(posterior: Posterior, unit: str, thin: bool) -> Iterator[xr.DataAr
     if unit == "person":
         require_population(design, "leave out a person; use unit='response'")
         answered = data.counts("person") > 0
-        for chunk in integrate_persons(
-            design, integration_draws(posterior) if thin else flattened(posterior.values)
-        ):
+        for chunk in integrate_persons(design, integration_draws(posterior) if thin else flattened(posterior.values)):
             if (kept := answered[chunk.persons]).any():
                 yield labelled(chunk.log_likelihood[:, kept], "person", data.persons[chunk.persons][kept])
         return
     joint = Joint.of(posterior, max(_MANY // len(data), _MIN_DRAWS) if thin else None)
-    for part in with_progress(
-        slices(len(data), len(joint) * design.classes * design.categories.max()), "Likelihoods"
-    ):
+    for part in with_progress(slices(len(data), len(joint) * design.classes * design.categories.max()), "Likelihoods"):
         rows = Rows.of_responses(replace(design, data=data.responses(part)))
         log_p = in_own_class(rows, rows.log_probabilities(joint.values), joint.member)
-        yield labelled(
-            log_p[:, np.arange(log_p.shape[1]), data.score[part]], "observation", np.arange(len(data))[part]
-        )
+        yield labelled(log_p[:, np.arange(log_p.shape[1]), data.score[part]], "observation", np.arange(len(data))[part])
 
 
 def loo(posterior: Posterior, unit: str) -> Any:
@@ -70,8 +64,7 @@ def loo(posterior: Posterior, unit: str) -> Any:
             for chunk in pointwise(posterior, unit, thin=True)
         ]
     elpd, k = (
-        xr.concat([getattr(part, name) for part in parts], parts[0].elpd_i.dims[0])
-        for name in ("elpd_i", "pareto_k")
+        xr.concat([getattr(part, name) for part in parts], parts[0].elpd_i.dims[0]) for name in ("elpd_i", "pareto_k")
     )
     bad = int((k > parts[0].good_k).sum())
     if bad:
@@ -93,16 +86,12 @@ def _person_structure(design: Design, schools: list[tuple[str, ...]]) -> tuple[A
     table = data.table("person")
     groups = [combine([table[name] for name in columns], len(table))[0] for columns in schools]
     shared = {name for name, level in data.levels.items() if level == "item"}
-    shared |= {
-        name for name in table if any(is_nested(group, pd.factorize(table[name])[0]) for group in groups)
-    }
+    shared |= {name for name in table if any(is_nested(group, pd.factorize(table[name])[0]) for group in groups)}
     for name, predictor in design.predictors.items():
         for term in predictor:
             products = (term.encoding.products[at] for at in term.kept)
             terms |= {
-                (name, label(p), needs)
-                for p, needs in zip(products, term.needs(), strict=True)
-                if not needs <= shared
+                (name, label(p), needs) for p, needs in zip(products, term.needs(), strict=True) if not needs <= shared
             }
     spec = design.spec
     return (
@@ -143,17 +132,11 @@ def compare(
 ) -> pd.DataFrame:
     with warnings.catch_warnings(action="ignore"):
         table = pd.DataFrame(azs.compare(dict(results), round_to="none"))
-    table["max_pareto_k"] = pd.Series(
-        {name: float(result.pareto_k.max()) for name, result in results.items()}
-    )
+    table["max_pareto_k"] = pd.Series({name: float(result.pareto_k.max()) for name, result in results.items()})
     table["converged"] = pd.Series(converged)
-    alike = (
-        _alike({name: posterior.design for name, posterior in posteriors.items()}) if unit == "person" else {}
-    )
+    alike = _alike({name: posterior.design for name, posterior in posteriors.items()}) if unit == "person" else {}
     table["note"] = [
-        f"differs from {', '.join(map(str, alike[name]))} only in item or school predictors"
-        if alike.get(name)
-        else ""
+        f"differs from {', '.join(map(str, alike[name]))} only in item or school predictors" if alike.get(name) else ""
         for name in table.index
     ]
     if any(alike.values()):
@@ -171,11 +154,6 @@ def require_same_data(posteriors: Mapping[str, Posterior]) -> None:
         same = one.persons.equals(other.persons) and one.items.equals(other.items)
         if not (
             same
-            and all(
-                np.array_equal(getattr(one, part), getattr(other, part))
-                for part in ("person", "item", "score")
-            )
+            and all(np.array_equal(getattr(one, part), getattr(other, part)) for part in ("person", "item", "score"))
         ):
-            raise DataError(
-                f"{first!r} and {name!r} were fitted to different responses, so they cannot be compared."
-            )
+            raise DataError(f"{first!r} and {name!r} were fitted to different responses, so they cannot be compared.")

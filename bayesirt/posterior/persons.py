@@ -27,9 +27,7 @@ def population(design: Design, values: Values) -> Population:
     """The normal distribution with the mean and variance of the fitted persons' prior, class by class."""
     table, n_samples = design.data.table("person"), count(values)
     ability, spread = design.person_level("ability"), design.predictors["spread"]
-    names = sorted(
-        (ability.columns | spread.columns | design.predictors["membership"].columns) & design.person_columns
-    )
+    names = sorted((ability.columns | spread.columns | design.predictors["membership"].columns) & design.person_columns)
     cell, rows = combine([table[name] for name in names], len(table))
     cells = table.iloc[rows]
     frame = cells if design.traits is None else cells.merge(design.traits.keys, how="cross")
@@ -37,9 +35,7 @@ def population(design: Design, values: Values) -> Population:
     parts = []
     for chunk in slices(n_samples, design.classes * len(frame)):
         own, shape = taken(values, chunk), (chunk.stop - chunk.start, design.classes)
-        mean, log_spread, logits = (
-            np.broadcast_to(evaluate(one, own), (*shape, len(one.offset))) for one in linears
-        )
+        mean, log_spread, logits = (np.broadcast_to(evaluate(one, own), (*shape, len(one.offset))) for one in linears)
         weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         weights *= np.bincount(cell) / len(cell) / weights.sum(axis=1, keepdims=True)
         share = weights.sum(axis=-1)
@@ -48,9 +44,7 @@ def population(design: Design, values: Values) -> Population:
         centre = np.einsum("skc,skct->skt", weights, mean)
         apart = mean - centre[:, :, None]
         covariance = np.einsum("skc,skct,skcu->sktu", weights, apart, apart)
-        parts.append(
-            (centre, covariance, np.sqrt((weights * np.exp(2 * log_spread)).sum(axis=-1)), np.log(share))
-        )
+        parts.append((centre, covariance, np.sqrt((weights * np.exp(2 * log_spread)).sum(axis=-1)), np.log(share)))
     return Population(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -73,18 +67,12 @@ def _assembled(design: Design, statistics: np.ndarray, ci_prob: float) -> pd.Dat
     found = by_person(design, statistics)
     suffixes = ("", "_sd", "_lower", "_upper")
     columns = {
-        name + suffix: found[s, a]
-        for a, name in enumerate(ability_names(design))
-        for s, suffix in enumerate(suffixes)
+        name + suffix: found[s, a] for a, name in enumerate(ability_names(design)) for s, suffix in enumerate(suffixes)
     }
-    return labelled(
-        pd.DataFrame(columns | {"n_responses": design.data.counts("person")}, design.data.persons), ci_prob
-    )
+    return labelled(pd.DataFrame(columns | {"n_responses": design.data.counts("person")}, design.data.persons), ci_prob)
 
 
-def integrated_table(
-    design: Design, values: Values, ci_prob: float, prior: Population | None
-) -> pd.DataFrame:
+def integrated_table(design: Design, values: Values, ci_prob: float, prior: Population | None) -> pd.DataFrame:
     """Abilities, and in a mixture class probabilities, from the person integral."""
     statistics, membership = [], []
     for chunk in integrate_persons(design, values, population=prior):

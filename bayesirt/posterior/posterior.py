@@ -58,9 +58,7 @@ class Posterior:
         draws = {"chain": np.arange(self.shape[0]), "draw": np.arange(self.shape[1])[::stride]}
         found = naming.named(self.design, values, (self.shape[0], len(draws["draw"])))
         used = {dim for dims, _ in found.values() for dim in dims}
-        coords = {
-            dim: labels.to_numpy() for dim, labels in naming.coordinates(self.design).items() if dim in used
-        }
+        coords = {dim: labels.to_numpy() for dim, labels in naming.coordinates(self.design).items() if dim in used}
         return xr.Dataset(
             {name: (("chain", "draw", *dims), array) for name, (dims, array) in found.items()}, draws | coords
         )
@@ -68,9 +66,7 @@ class Posterior:
     def tree(self) -> xr.DataTree:
         """The fit as ArviZ holds it."""
         data, complete = self.design.data, self.dataset(self.complete, self.stride)
-        observed = xr.Dataset(
-            {"response": ("observation", data.score)}, {"observation": np.arange(len(data))}
-        )
+        observed = xr.Dataset({"response": ("observation", data.score)}, {"observation": np.arange(len(data))})
         groups = {"posterior": complete, "sample_stats": self.statistics, "observed_data": observed}
         if self.stride > 1:
             groups |= {

@@ -56,15 +56,11 @@ def _completed(design: Design, rows: Any) -> pd.DataFrame:
             columns[name] = np.full(len(frame), np.nan)
     found = pd.DataFrame(columns, frame.index)
     if absent := [name for name in sorted(covariates) if name not in frame and found[name].hasnans]:
-        raise DataError(
-            f"The rows need the columns {listing(map(repr, absent))}, which the model uses as covariates."
-        )
+        raise DataError(f"The rows need the columns {listing(map(repr, absent))}, which the model uses as covariates.")
     for name in ("easiness", "discrimination", "guessing"):
         predictor = design.predictors.get(name)
         if predictor and not predictor.terms and predictor.is_free(found).any():
-            raise DataError(
-                f"The {name} of each item was given, so the rows need a column `item` of fitted items."
-            )
+            raise DataError(f"The {name} of each item was given, so the rows need a column `item` of fitted items.")
     # So that rows which differ only in who or what is unknown are computed once.
     for role, ids in (("person", data.persons), ("item", data.items)):
         if role not in covariates:
@@ -80,9 +76,7 @@ class _Asked:
     at_sd: dict[str, float]  # by variable
 
 
-def _moments(
-    design: Design, name: str, values: Values, frame: pd.DataFrame, asked: _Asked
-) -> tuple[Any, Any]:
+def _moments(design: Design, name: str, values: Values, frame: pd.DataFrame, asked: _Asked) -> tuple[Any, Any]:
     """A predictor's mean and variance over the unknown effects, ``[sample, class, row]``."""
     predictor = design.predictors[name]
     linear, free, variance = predictor.at(frame), predictor.is_free(frame), 0.0
@@ -123,11 +117,7 @@ def _class_weights(joint: Joint, frame: pd.DataFrame, asked: _Asked) -> np.ndarr
     design = joint.design
     logits, variance = _moments(design, "membership", joint.values, frame, asked)
     logits = logits + np.zeros((design.classes, 1))
-    normals = (
-        np.random.default_rng(0).normal(size=(32, design.classes, 1))
-        if np.any(variance)
-        else np.zeros((1, 1, 1))
-    )
+    normals = np.random.default_rng(0).normal(size=(32, design.classes, 1)) if np.any(variance) else np.zeros((1, 1, 1))
     prior = np.mean(
         [special.softmax(logits + sign * np.sqrt(variance) * z, axis=1) for z in normals for sign in (1, -1)],
         axis=0,
@@ -156,17 +146,13 @@ def _probabilities(joint: Joint, frame: pd.DataFrame, asked: _Asked) -> np.ndarr
         weight = slope_weight * np.prod([weight for _, weight in offsets])
         for offset, node_weight in _nodes(slope**2 * variance + easiness[1], step=1.2):
             logit = slope * mean + easiness[0] + offset
-            total = total + weight * node_weight * np.exp(
-                family.log_probabilities(NUMPY, logit, shifted, categories)
-            )
+            total = total + weight * node_weight * np.exp(family.log_probabilities(NUMPY, logit, shifted, categories))
     if design.classes > 1:
         return np.sum(total * _class_weights(joint, frame, asked)[..., None], axis=1)
     return np.asarray(total)[:, 0]
 
 
-def predict(
-    posterior: Posterior, rows: Any, effects: str, at_sd: Mapping[str, float], ci_prob: float
-) -> pd.DataFrame:
+def predict(posterior: Posterior, rows: Any, effects: str, at_sd: Mapping[str, float], ci_prob: float) -> pd.DataFrame:
     design = posterior.design
     if effects not in ("average", "zero"):
         raise ModelError(f"effects must be 'average' or 'zero', not {effects!r}.")
@@ -180,23 +166,17 @@ def predict(
     cell, examples = combine([pd.factorize(frame[name])[0] for name in frame], len(frame))
     cells, at_most = frame.iloc[examples], max(_MANY // len(examples), _MIN_DRAWS)
     if design.fixed_persons and cells["person"].hasnans:
-        raise DataError(
-            "With fixed persons there is no population to average over, so the rows need fitted persons."
-        )
+        raise DataError("With fixed persons there is no population to average over, so the rows need fitted persons.")
     if cells["person"].notna().any():
         joint = Joint.of(posterior, at_most)
     else:
         # Nobody is known, so nobody's effects need be drawn.
         values = flattened(posterior.values, at_most)
-        zeros = {
-            e.name: np.broadcast_to(0.0, (count(values), 1, e.size)) for e in design.effects if e.personal
-        }
+        zeros = {e.name: np.broadcast_to(0.0, (count(values), 1, e.size)) for e in design.effects if e.personal}
         joint = Joint(design, values | zeros, np.zeros(0), np.ones((count(values), 1, 1)))
 
     is_binary, parts = design.spec.family == "binary", []
-    for chunk in with_progress(
-        slices(len(cells), len(joint) * design.classes * design.categories.max()), "Predicting"
-    ):
+    for chunk in with_progress(slices(len(cells), len(joint) * design.classes * design.categories.max()), "Predicting"):
         draws = _probabilities(joint, cells.iloc[chunk], asked)
         parts.append(describe(draws[..., 1] if is_binary else draws.reshape(len(draws), -1), ci_prob))
     table = pd.concat(parts)

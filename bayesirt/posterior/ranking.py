@@ -36,9 +36,7 @@ def level_draws(posterior: Posterior, group: str, parameter: str | None) -> tupl
         for effects in effects_of(design, group):
             draws = flattened(posterior.values)[effects.name]
             for k, at in np.ndindex(draws.shape[1], effects.width):
-                name = effects.parameter + (
-                    f"[{effects.labels[at]}]" if effects.labels[at] != "Intercept" else ""
-                )
+                name = effects.parameter + (f"[{effects.labels[at]}]" if effects.labels[at] != "Intercept" else "")
                 found[f"{name}_{k + 1}" if draws.shape[1] > 1 else name] = (
                     effects.levels,
                     draws[:, k, at :: effects.width],
@@ -65,9 +63,7 @@ def contrast(
 
 def ranks(posterior: Posterior, group: str, parameter: str | None, ci_prob: float) -> pd.DataFrame:
     _, levels, draws = level_draws(posterior, group, parameter)
-    ranked = np.concatenate(
-        [rankdata(-draws[part], "min", axis=1).astype(np.int32) for part in slices(*draws.shape)]
-    )
+    ranked = np.concatenate([rankdata(-draws[part], "min", axis=1).astype(np.int32) for part in slices(*draws.shape)])
     lower, upper = np.quantile(ranked, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0, method="inverted_cdf")
     table = {
         "rank": ranked.mean(axis=0),

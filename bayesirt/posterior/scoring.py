@@ -26,9 +26,7 @@ from bayesirt.predictors import Values, at_items, evaluate
 
 def require_population(design: Design, action: str) -> None:
     if design.fixed_persons or design.own is None:
-        raise ModelError(
-            f"This model has no population of persons, so it cannot {action}. Fit it with (1|person)."
-        )
+        raise ModelError(f"This model has no population of persons, so it cannot {action}. Fit it with (1|person).")
 
 
 def anonymous(design: Design, values: Values) -> tuple[Design, dict[str, np.ndarray]]:
@@ -45,11 +43,7 @@ def anonymous(design: Design, values: Values) -> tuple[Design, dict[str, np.ndar
         averaged = shared.only(lambda needs: not own.isdisjoint(needs))
         if averaged.terms:
             values[f"mean {name}"] = evaluate(at_items(averaged, design.data), values)
-            kept += (
-                lookup_term(
-                    f"mean {name}", design.data, Grouping.learn(("item",), design.data.table("item"))
-                ),
-            )
+            kept += (lookup_term(f"mean {name}", design.data, Grouping.learn(("item",), design.data.table("item"))),)
         predictors[name] = replace(whole, terms=kept)
     return replace(design, predictors=predictors), values
 
@@ -89,20 +83,14 @@ def score(posterior: Posterior, new: Any, collateral: bool, ci_prob: float) -> p
 
     # An unseen school's effect is known no better than the person's own, so the two are integrated together.
     table = design.data.table("person")
-    schools = [
-        term
-        for term in design.person_level("ability")
-        if term.grouping and not _effects(design, term).personal
-    ]
+    schools = [term for term in design.person_level("ability") if term.grouping and not _effects(design, term).personal]
     unseen = [term.grouping.codes(table) < 0 for term in schools]  # type: ignore[union-attr]
     names = sorted(
         {name for term in schools for name in term.encoding.example if name in table}
         | design.predictors["spread"].columns
     )
     strangers = np.any(unseen, axis=0) if schools else np.zeros(len(table), dtype=bool)
-    kind, examples = combine(
-        [*unseen, *(pd.factorize(table[name])[0] * strangers for name in names)], len(table)
-    )
+    kind, examples = combine([*unseen, *(pd.factorize(table[name])[0] * strangers for name in names)], len(table))
     parts = []
     for number, example in enumerate(examples):
         part = replace(design, data=design.data.subset(kind == number, np.ones(len(data.items), dtype=bool)))
@@ -149,9 +137,7 @@ def _with_unseen(design: Design, values: Values, terms: list[Term]) -> Populatio
         same = np.equal.outer(*[combine([frame[name] for name in term.grouping.columns], len(frame))[0]] * 2)  # type: ignore[union-attr]
         covariance += loadings @ np.swapaxes(loadings, -1, -2) * same
     spread = np.exp(evaluate(design.predictors["spread"].at(frame.iloc[:1]), values))[..., 0]
-    return Population(
-        np.zeros(covariance.shape[:-1]), covariance, np.broadcast_to(spread, shape), np.zeros(shape)
-    )
+    return Population(np.zeros(covariance.shape[:-1]), covariance, np.broadcast_to(spread, shape), np.zeros(shape))
 
 
 def _extended(

@@ -68,9 +68,7 @@ def _without(design: Design) -> Design:
     return replace(design, predictors=predictors)
 
 
-def integrate_several(
-    design: Design, values: Values, rng: np.random.Generator | None, population: Any
-) -> tuple:
+def integrate_several(design: Design, values: Values, rng: np.random.Generator | None, population: Any) -> tuple:
     """The fields of an `Integral` after the first. Only the persons' own effects are drawn."""
     data, n_samples, n_persons = design.data, count(values), len(design.data.persons)
     parts, sizes = _parts(design)
@@ -87,17 +85,13 @@ def integrate_several(
         else design.traits.codes(data.rows(design.traits.columns))
     )
     # Without traits, ability is the person's intercept, if they have one.
-    is_ability = np.eye(width)[:n_traits] * (
-        design.traits is not None or parts[0].effects.labels[0] == "Intercept"
-    )
+    is_ability = np.eye(width)[:n_traits] * (design.traits is not None or parts[0].effects.labels[0] == "Intercept")
 
     modes = np.zeros((n_persons, sizes.max()))
     points, log_weights = np.zeros((*modes.shape, _SAMPLES)), np.empty((n_persons, _SAMPLES))
     log_likelihood, drawn = np.empty((n_samples, n_persons)), np.empty((n_samples, 1, n_persons, width))
     mean, variance, quantile = (np.empty((n_samples, 1, n_persons, n_traits)) for _ in range(3))
-    net = np.ascontiguousarray(
-        qmc.Sobol(modes.shape[1], scramble=False).random(_SAMPLES).T * 2**_BITS, dtype=np.int64
-    )
+    net = np.ascontiguousarray(qmc.Sobol(modes.shape[1], scramble=False).random(_SAMPLES).T * 2**_BITS, dtype=np.int64)
     everyone = np.arange(n_persons)
     for sample in range(n_samples):
         draw = {name: value[0] for name, value in taken(values, sample).items()}  # type: ignore[arg-type]
@@ -106,23 +100,15 @@ def integrate_several(
         stretch, centre = np.exp(evaluate(spread, draw)), evaluate(prior, draw).reshape(n_persons, n_traits)
         if population is not None:
             covariance = factors[0] @ factors[0].T * population.spread[sample, 0] ** 2
-            factors[0] = np.linalg.cholesky(
-                covariance + is_ability.T @ population.covariance[sample, 0] @ is_ability
-            )
+            factors[0] = np.linalg.cholesky(covariance + is_ability.T @ population.covariance[sample, 0] @ is_ability)
             centre = centre + population.mean[sample, 0]
             base = base + slope * population.mean[sample, 0, trait]
         scales = [slope if part.effects.parameter == "ability" else np.ones(len(data)) for part in parts]
         scales[0] = slope * stretch[data.person]
-        loadings = np.hstack(
-            [p.slopes @ f * s[:, None] for p, f, s in zip(parts, factors, scales, strict=True)]
-        )
-        extras = np.column_stack(
-            [np.zeros((len(data), 0)), *(rows.value(name, draw) for name in design.extras)]
-        )
+        loadings = np.hstack([p.slopes @ f * s[:, None] for p, f, s in zip(parts, factors, scales, strict=True)])
+        extras = np.column_stack([np.zeros((len(data), 0)), *(rows.value(name, draw) for name in design.extras)])
         arrays = base, slots, loadings, extras, rows.categories, data.score
-        importance.integrate(
-            family, starts, sizes, *arrays, _normals(sample, net), modes, points, log_weights
-        )
+        importance.integrate(family, starts, sizes, *arrays, _normals(sample, net), modes, points, log_weights)
 
         top = log_weights.max(axis=1, keepdims=True)
         weights = np.exp(log_weights - top)

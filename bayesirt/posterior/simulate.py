@@ -59,9 +59,7 @@ class _Given:
         classes = (naming.CLASS,) * (design.classes > 1)
         steps = ("step",) * (design.spec.family != "binary")
         location = "threshold" if steps else "difficulty"
-        self.dims = naming.variable_dims(design) | dict.fromkeys(
-            ("easiness", location), (*classes, "item", *steps)
-        )
+        self.dims = naming.variable_dims(design) | dict.fromkeys(("easiness", location), (*classes, "item", *steps))
         self.dims |= {
             name: (*classes, "item")
             for name in ("discrimination", "guessing")
@@ -120,12 +118,8 @@ def _draw_values(design: Design, given: _Given, rng: np.random.Generator) -> dic
         if effects.estimated.any():
             sds = np.column_stack([_draw(prior, design.sd_copies(effects), rng) for prior in effects.sds])
             values[effects.sd_name] = given.over(effects.sd_name, sds)
-            if (values[effects.sd_name] < 0).any() or (values[effects.sd_name] != sds)[
-                :, ~effects.estimated
-            ].any():
-                raise ModelError(
-                    f"{effects.sd_name} cannot be negative, and an SD that sets the scale stays 1."
-                )
+            if (values[effects.sd_name] < 0).any() or (values[effects.sd_name] != sds)[:, ~effects.estimated].any():
+                raise ModelError(f"{effects.sd_name} cannot be negative, and an SD that sets the scale stays 1.")
         if effects.correlation is not None:
             values[effects.cor_name] = given.over(
                 effects.cor_name, _lkj(effects.width, effects.correlation.parameters["eta"], rng)
@@ -139,9 +133,7 @@ def _draw_values(design: Design, given: _Given, rng: np.random.Generator) -> dic
     return values
 
 
-def _reach(
-    design: Design, values: dict[str, np.ndarray], linear: Linear, target: np.ndarray, name: str
-) -> None:
+def _reach(design: Design, values: dict[str, np.ndarray], linear: Linear, target: np.ndarray, name: str) -> None:
     """Change the variable with the most levels so that a predictor equals `target` wherever that is given."""
     rows = np.flatnonzero(~np.isnan(target).all(axis=0))
     for operator in sorted(linear.operators, key=lambda operator: -operator.matrix.shape[1])[:1]:
@@ -150,13 +142,9 @@ def _reach(
         columns = np.arange(variable.size)[:: variable.width if has_intercept else 1]  # type: ignore[union-attr]
         gaps = np.nan_to_num(target - evaluate(linear, values))[:, rows]
         for copy, gap in zip(values[variable.name], gaps, strict=False):
-            copy[columns] += (
-                lsqr(operator.matrix[rows][:, columns], gap, atol=1e-13, btol=1e-13)[0] if len(rows) else 0
-            )
+            copy[columns] += lsqr(operator.matrix[rows][:, columns], gap, atol=1e-13, btol=1e-13)[0] if len(rows) else 0
     if (np.abs(target - evaluate(linear, values)) > 1e-6).any():
-        raise ModelError(
-            f"The model cannot take these values of {name}: its formula or its anchors do not allow them."
-        )
+        raise ModelError(f"The model cannot take these values of {name}: its formula or its anchors do not allow them.")
 
 
 def _reach_derived(design: Design, given: _Given, values: dict[str, np.ndarray]) -> None:
@@ -185,9 +173,7 @@ def _reach_derived(design: Design, given: _Given, values: dict[str, np.ndarray])
         reach_items(f"gap_{k}", np.log(gap) if design.spec.family == "graded" else gap)
     if "ability" in given.parameters and design.own is not None:
         frame = design.ability_rows()
-        rest, spread = (
-            evaluate(design.person_level(name).at(frame), values) for name in ("ability", "spread")
-        )
+        rest, spread = (evaluate(design.person_level(name).at(frame), values) for name in ("ability", "spread"))
         _reach(
             design,
             values,
@@ -221,9 +207,7 @@ def simulate(design: Design, parameters: Mapping[Any, Any], seed: Any) -> Simula
     }
     simulated = replace(data, score=scores.astype(np.int8), options=None, coding=Coding(scales=scales))
     used = {dim for dims, _ in found.values() for dim in dims}
-    return Simulation(
-        simulated, xr.Dataset(found, {dim: given.coords[dim].to_numpy() for dim in sorted(used)})
-    )
+    return Simulation(simulated, xr.Dataset(found, {dim: given.coords[dim].to_numpy() for dim in sorted(used)}))
 
 
 def in_own_class(rows: Rows, log_probabilities: np.ndarray, member: np.ndarray) -> np.ndarray:

@@ -85,15 +85,10 @@ def variances(posterior: Posterior, ci_prob: float) -> pd.DataFrame:
         found |= {("sd", term): draws for term, draws in _spread_sds(posterior, effects).items()}
         found |= {("variance", term): sds[..., j] ** 2 for j, term in enumerate(effects.labels)}
         if effects.correlation is not None:
-            found |= {
-                ("correlation", pair): values[effects.cor_name][..., j]
-                for j, pair in enumerate(effects.pairs)
-            }
+            found |= {("correlation", pair): values[effects.cor_name][..., j] for j, pair in enumerate(effects.pairs)}
         fellows = [other for other in random if other.parameter == effects.parameter]
         if len(fellows) > 1 and all(other.labels == ("Intercept",) for other in fellows):
-            found["share", "Intercept"] = (sds**2 / sum(effect_sds(other, values) ** 2 for other in fellows))[
-                ..., 0
-            ]
+            found["share", "Intercept"] = (sds**2 / sum(effect_sds(other, values) ** 2 for other in fellows))[..., 0]
         for (quantity, term), draws in found.items():
             labels = {
                 "parameter": effects.parameter,
@@ -138,15 +133,11 @@ def chosen_items(design: Design, items: Iterable[Hashable] | None) -> np.ndarray
         return np.arange(len(known))
     names = list(items) if pd.api.types.is_list_like(items) else [items]
     if unknown := [name for name in names if name not in known]:
-        raise DataError(
-            f"There are no items {listing(map(repr, unknown))}. The items are {listing(known, 10)}."
-        )
+        raise DataError(f"There are no items {listing(map(repr, unknown))}. The items are {listing(known, 10)}.")
     return known.get_indexer(names)
 
 
-def items(
-    posterior: Posterior, names: Iterable[Hashable] | None, by: str | None, ci_prob: float
-) -> pd.DataFrame:
+def items(posterior: Posterior, names: Iterable[Hashable] | None, by: str | None, ci_prob: float) -> pd.DataFrame:
     design, data, values = posterior.design, posterior.design.data, flattened(posterior.values)
     if any(effects.personal and effects.parameter != "ability" for effects in design.effects):
         values = flattened(posterior.complete)
@@ -175,9 +166,7 @@ def items(
     if design.classes > 1:
         axes[naming.CLASS] = pd.RangeIndex(1, design.classes + 1)
     table.index = pd.MultiIndex.from_product(axes.values(), names=list(axes)) if len(axes) > 1 else data.items
-    table = table.iloc[
-        np.arange(len(table)).reshape(len(data.items), -1)[chosen_items(design, names)].ravel()
-    ]
+    table = table.iloc[np.arange(len(table)).reshape(len(data.items), -1)[chosen_items(design, names)].ravel()]
     return labelled(table if by is None else table[table["n_responses"] > 0], ci_prob)
 
 
@@ -196,8 +185,8 @@ def _item_facts(design: Design) -> pd.DataFrame:
     """The trait of each item, and the label of the category that each step leads up to."""
     facts = pd.DataFrame(index=range(len(design.data.items)))
     if design.spec.family != "binary":
-        labels = pd.DataFrame([own[1:] for own in category_labels(design)], dtype=object)
-        facts = labels.rename(columns=lambda k: f"category_{k + 1}")
+        steps = [{f"category_{k}": label for k, label in enumerate(own) if k} for own in category_labels(design)]
+        facts = pd.DataFrame(steps, dtype=object)
     if design.traits is not None and design.traits.label in design.data.item_table:
         facts["trait"] = design.data.item_table[design.traits.label].array
     return facts

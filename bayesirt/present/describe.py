@@ -49,9 +49,7 @@ def equation(design: Design) -> str:
     ]
     lines += [f"{_LINKS.get(name, '{}').format(name)} ~ {text}" for name, text in spec.formulas.items()]
     if spec.guessing is not None:
-        lines.append(
-            "guessing is fixed" + ("" if isinstance(spec.guessing, pd.Series) else f" at {spec.guessing:g}")
-        )
+        lines.append("guessing is fixed" + ("" if isinstance(spec.guessing, pd.Series) else f" at {spec.guessing:g}"))
     return "\n".join(lines)
 
 
@@ -79,13 +77,10 @@ def model_facts(design: Design) -> dict[str, str]:
     as_labels = {name: levels for term in terms for name, levels in term.encoding.levels.items()}
     columns = data.rows(names, slice(1))
     covariates = [
-        f"{name} ({len(as_labels[name])} levels)" if name in as_labels else describe(columns[name])
-        for name in names
+        f"{name} ({len(as_labels[name])} levels)" if name in as_labels else describe(columns[name]) for name in names
     ]
     groups = dict.fromkeys(
-        f"{e.group} ({len(e.levels):,} levels)"
-        for e in design.effects
-        if not (design.fixed_persons and e.name == OWN)
+        f"{e.group} ({len(e.levels):,} levels)" for e in design.effects if not (design.fixed_persons and e.name == OWN)
     )
     centres = [
         f"{term.encoding.labels[at]} = {origin:.4g}"
@@ -144,9 +139,7 @@ def priors(design: Design) -> pd.DataFrame:
     for effects in design.effects:
         on = _LINKS.get(effects.parameter, "{}").format(effects.parameter)
         if design.fixed_persons and effects.name == OWN:
-            rows.append(
-                (OWN, repr(Prior("Normal", sigma=effects.sds[0])), "ability, about the persons' mean")
-            )  # type: ignore[arg-type]
+            rows.append((OWN, f"Normal(mu=0, sigma={effects.sds[0]:g})", "ability, about the persons' mean"))
             continue
         add(effects.sd_name, list(effects.labels), effects.sds, f"SD of {on} over {effects.group}")
         if effects.correlation is not None:

@@ -57,17 +57,13 @@ def _estimates(fit: "Fit", persons: bool, ci_prob: float) -> Iterator[Section]:
         yield (
             "Persons",
             "",
-            fit.persons(ci_prob=ci_prob).join(fit.classes())
-            if design.classes > 1
-            else fit.persons(ci_prob=ci_prob),
+            fit.persons(ci_prob=ci_prob).join(fit.classes()) if design.classes > 1 else fit.persons(ci_prob=ci_prob),
         )
 
 
 def _flagged(caption: str, what: str, table: pd.DataFrame, show: bool = True) -> Section:
     flagged = table[table["flagged"]].drop(columns=["flagged", "note"], errors="ignore")
-    note = (
-        f"{len(flagged):,} of {len(table):,} {what} are flagged; where the model holds, at most 5% would be."
-    )
+    note = f"{len(flagged):,} of {len(table):,} {what} are flagged; where the model holds, at most 5% would be."
     if show and len(flagged) > _SHOWN_FLAGS:
         note += f" The {_SHOWN_FLAGS} clearest follow."
         flagged = flagged.loc[flagged.filter(regex="(^|_)p$").min(axis=1).nsmallest(_SHOWN_FLAGS).index]
@@ -104,8 +100,7 @@ def _figures(fit: "Fit", ci_prob: float) -> Iterator[tuple[str, str]]:
     if len(fit.variances()):
         makers["Variance components"] = partial(plot.variances, fit, ci_prob=ci_prob)
     makers |= {
-        f"Effects of {group}": partial(plot.caterpillar, fit, group, ci_prob=ci_prob)
-        for group in _groups(design)
+        f"Effects of {group}": partial(plot.caterpillar, fit, group, ci_prob=ci_prob) for group in _groups(design)
     }
     if design.classes > 1:
         makers["Class profiles"] = partial(plot.class_profiles, fit, ci_prob=ci_prob)

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ from bayesirt.storage.plain import decode, encode, spec_from_json, spec_to_json
 
 FORMAT_VERSION = 1
 _LEVELS = ("person", "item", "response")
-_ENGINE = "h5netcdf"
+_ENGINE: Final = "h5netcdf"
 
 
 class _Arrays(dict[str, tuple[str, np.ndarray]]):
@@ -41,11 +41,7 @@ class _Arrays(dict[str, tuple[str, np.ndarray]]):
 
 def _column(group: xr.Dataset, entry: dict[str, Any]) -> Any:
     array = group[entry["array"]].to_numpy()
-    return (
-        pd.Categorical.from_codes(array, decode(entry["levels"]), entry["ordered"])
-        if "levels" in entry
-        else array
-    )
+    return pd.Categorical.from_codes(array, decode(entry["levels"]), entry["ordered"]) if "levels" in entry else array
 
 
 def _own_group(posterior: Posterior, diagnosis: Diagnosis) -> xr.Dataset:
@@ -58,12 +54,8 @@ def _own_group(posterior: Posterior, diagnosis: Diagnosis) -> xr.Dataset:
         "diagnosis": encode(vars(diagnosis)),
         "persons": encode(data.persons),
         "items": encode(data.items),
-        "tables": {
-            level: {name: arrays.add(level, table[name]) for name in table} for level, table in tables.items()
-        },
-        "responses": {
-            name: arrays.add("response", getattr(data, name)) for name in ("person", "item", "score")
-        },
+        "tables": {level: {name: arrays.add(level, table[name]) for name in table} for level, table in tables.items()},
+        "responses": {name: arrays.add("response", getattr(data, name)) for name in ("person", "item", "score")},
         "source_rows": arrays.add("response", rows),
         "options": None if data.options is None else arrays.add("response", data.options),
         "n_missing": data.n_missing,
@@ -88,9 +80,7 @@ def save(posterior: Posterior, diagnosis: Diagnosis, tree: xr.DataTree, path: st
         )
     # Checksums make a damaged file fail to load, rather than give other numbers.
     encoding = {
-        f"/{name}": {
-            variable: {"fletcher32": True, "zlib": name == "bayesirt"} for variable in group.data_vars
-        }
+        f"/{name}": {variable: {"fletcher32": True, "zlib": name == "bayesirt"} for variable in group.data_vars}
         for name, group in groups.items()
     }
     with replacing(path) as draft:
@@ -124,9 +114,7 @@ def _restored(tree: xr.DataTree) -> tuple[Posterior, Diagnosis]:
         "item": decode(document["items"]),
         "response": range(len(arrays["score"])),
     }
-    if not all(
-        0 <= arrays[role].min() <= arrays[role].max() < len(indexes[role]) for role in ("person", "item")
-    ):
+    if not all(0 <= arrays[role].min() <= arrays[role].max() < len(indexes[role]) for role in ("person", "item")):
         raise ValueError("its responses name persons or items that it does not hold")
     coding = decode(document["coding"])
     data = Responses(
@@ -141,15 +129,15 @@ def _restored(tree: xr.DataTree) -> tuple[Posterior, Diagnosis]:
         options=document["options"] and _column(group, document["options"]),
         n_missing=document["n_missing"],
         layout=Layout(**decode(document["layout"])),
-        coding=Coding(
-            **coding | {"scales": {item: Scale(**scale) for item, scale in coding["scales"].items()}}
-        ),
+        coding=Coding(**coding | {"scales": {item: Scale(**scale) for item, scale in coding["scales"].items()}}),
     )
     design, statistics = (
         build_design(spec_from_json(document["spec"]), data),
         tree["sample_stats"].to_dataset().load(),
     )
-    values = naming.unnamed(design, tree["posterior"].to_dataset(), statistics["energy"].shape)
+    values = naming.unnamed(
+        design, {str(name): own for name, own in tree["posterior"].data_vars.items()}, statistics["energy"].shape
+    )
     return Posterior(design, values, statistics, Record(**decode(document["record"]))), Diagnosis(
         **decode(document["diagnosis"])
     )

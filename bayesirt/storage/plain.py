@@ -76,9 +76,7 @@ def decode(value: Any) -> Any:
 
 def spec_to_json(spec: Spec) -> dict[str, Any]:
     """A model's description under the keys of a spec file."""
-    priors = {
-        key: {"distribution": prior.distribution, **prior.parameters} for key, prior in spec.priors.items()
-    }
+    priors = {key: {"distribution": prior.distribution, **prior.parameters} for key, prior in spec.priors.items()}
     found = {
         "model": spec.builder,
         **spec.formulas,

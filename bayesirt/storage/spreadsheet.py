@@ -13,9 +13,7 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def _as_text(cell: Any) -> Any:
-    return (
-        f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-    )
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def write_csv(table: pd.DataFrame, path: str | Path) -> None:

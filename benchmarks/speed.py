@@ -1,0 +1,62 @@
+"""This library beside its peers, one after the other, each in a process of its own.
+
+    python -m benchmarks.speed [WORKLOAD ...] [--peers textbook numpyro bambi stan]
+"""
+
+import argparse
+import multiprocessing
+import resource
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.workloads import SPEED
+
+PEERS = ("numpyro", "textbook", "bambi", "stan")
+
+
+def in_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_gigabytes() -> float:
+    return max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) / 1e6
+
+
+def measure(workload: str, method: str) -> tuple[float, str]:
+    """The ESS per second, and a line about the run. Ours is the median of three seeds."""
+    warnings.simplefilter("ignore")
+    model, runs, walls = SPEED[workload](), [], []
+    for seed in (1, 2, 3) if method == "bayesirt" else (1,):
+        start = time.perf_counter()
+        runs.append(getattr(peers, method)(model, seed))
+        walls.append(time.perf_counter() - start)
+    rate = float(np.median([run.ess / run.seconds for run in runs]))
+    return rate, (
+        f"{rate:8.2f} ESS/s, sampling {np.median([run.seconds for run in runs]):6.1f} s, whole call {walls[0]:6.1f} s "
+        f"(set-up {walls[0] - runs[0].seconds:4.1f}), converged {all(run.converged for run in runs)}, {peak_gigabytes():.1f} GB"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", help=", ".join(SPEED))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    arguments = parser.parse_args()
+    for workload in arguments.workloads or SPEED:
+        ours, line = in_new_process(measure, workload, "bayesirt")
+        print(f"{workload:10} bayesirt {line}", flush=True)
+        for peer in (peer for peer in arguments.peers if workload == "model_4" or peer not in ("bambi", "stan")):
+            try:
+                theirs, line = in_new_process(measure, workload, peer)
+                print(f"{workload:10} {peer:8} {line}; we are {ours / theirs:,.0f} times as fast", flush=True)
+            except ImportError as error:
+                print(f"{workload:10} {peer:8} skipped, as it is not installed ({error})", flush=True)
+
+
+if __name__ == "__main__":
+    main()
