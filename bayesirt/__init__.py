@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bayesirt.data.files import read_responses
     from bayesirt.data.responses import Responses
     from bayesirt.design.priors import Prior
+    from bayesirt.studies.study import Study
 
 __version__ = "0.1.0"
 
@@ -28,6 +29,7 @@ __all__ = [
     "ModelError",
     "Prior",
     "Responses",
+    "Study",
     "compare",
     "datasets",
     "graded",
@@ -47,6 +49,7 @@ _HOMES = {
     "Model": "api.model",
     "Prior": "design.priors",
     "Responses": "data.responses",
+    "Study": "studies.study",
     "compare": "api.fit",
     "load": "api.fit",
     "read_responses": "data.files",

@@ -100,8 +100,11 @@ def test_the_textbook_path_gives_the_same_posterior():
         np.testing.assert_allclose(theirs.std(("chain", "draw")), sd, rtol=0.12)
 
 
-def test_pymcs_own_sampler(two_pl_fit):
-    found = fitted(irt.Model(two_pl_fit.posterior.design), sampler="pymc", chains=2, cores=1).items()
+@pytest.mark.filterwarnings("ignore::bayesirt.ConvergenceWarning")
+@pytest.mark.parametrize("sampler", ["pymc", "numpyro"])
+def test_other_samplers(two_pl_fit, sampler):
+    model = irt.Model(two_pl_fit.posterior.design)
+    found = fitted(model, sampler=sampler, chains=2, cores=1, tune=200, draws=300).items()
     assert (abs(found["easiness"] - two_pl_fit.items()["easiness"]) < 0.2 * found["easiness_sd"]).all()
 
 

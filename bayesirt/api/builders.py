@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
-from types import MappingProxyType
 from typing import Any
 
 import pandas as pd
@@ -41,7 +40,7 @@ def _model(
         *(("discrimination",) if builder in ("partial_credit", "rating_scale") else ()),
     )
     given: dict[str, Any] = {name: text for name, text in formulas.items() if text is not None or name not in optional}
-    spec = Spec(builder, MappingProxyType(given), MappingProxyType(dict(priors or {})), fixed_guessing, anchors)
+    spec = Spec(builder, given, dict(priors or {}), fixed_guessing, anchors)
     design = build_design(spec, data)
     warn_of_weaknesses(design)
     return Model(design)
@@ -268,8 +267,8 @@ def mixture(
     obstacle = "its persons are fixed" if design.fixed_persons else obstacle_to_integration(design)
     if obstacle:
         raise ModelError(f"A mixture needs persons that can be integrated out, and here {obstacle}.")
-    formulas = MappingProxyType({**design.spec.formulas, "membership": membership})
-    both = MappingProxyType({**design.spec.priors, **(priors or {})})
+    formulas = {**design.spec.formulas, "membership": membership}
+    both = {**design.spec.priors, **(priors or {})}
     spec = replace(design.spec, formulas=formulas, priors=both, classes=int(classes), shared=names)
     return Model(build_design(spec, design.data))
 

@@ -98,7 +98,8 @@ class Model(Summarised):
             short it runs again, with up to 8,000 draws and a `target_accept` of up to 0.99.
         tune, chains, cores, target_accept : optional
             As in `pymc.sample`.
-        sampler : {"nutpie", "pymc"}
+        sampler : {"nutpie", "pymc", "numpyro"}
+            NumPyro needs the `numpyro` extra, and runs on whatever device JAX has.
         integrate : bool
             False samples the textbook graph, which has the same posterior and is far slower.
         progressbar : bool

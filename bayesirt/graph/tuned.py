@@ -23,6 +23,8 @@ from bayesirt.kernels.packing import Packed
 VECTOR = "parameter_vector"
 # The most that the whole log-likelihood may differ from that on a finer or a wider grid.
 GRID_TOLERANCE = 0.005
+# Stricter, because the check after sampling meets points away from the mode.
+_MODE_TOLERANCE = GRID_TOLERANCE / 20
 _MAX_REFINEMENTS = 12
 
 
@@ -57,14 +59,14 @@ class Tuning:
     starts: dict[str, np.ndarray]  # the SDs at the mode
     rivals: list[np.ndarray]  # a mixture's other plausible modes, in whitened coordinates
     shear: Shear | None
+    mode: np.ndarray
 
     @classmethod
     def of(cls, design: Design) -> "Tuning":
         surface, *rivals = find_modes(Likelihood.of(design))
         likelihood, layout = surface.likelihood, surface.likelihood.layout
         if layout.integrated:
-            # Stricter than the check after sampling, which meets points away from the mode.
-            likelihood = likelihood.on(adequate_grid(likelihood, surface.x[None], GRID_TOLERANCE / 20))
+            likelihood = likelihood.on(adequate_grid(likelihood, surface.x[None], _MODE_TOLERANCE))
         starts = {}
         for effects in design.effects:
             for column in range(effects.width):
@@ -73,7 +75,16 @@ class Tuning:
                 starts[sd_variable_name(effects, column)] = sd
         whitening = factorise(surface)
         others = [whitened(surface, whitening, rival.x) for rival in rivals]
-        return cls(likelihood, whitening, starts, others, Shear.of(surface))
+        return cls(likelihood, whitening, starts, others, Shear.of(surface), surface.x)
+
+    def in_jax(self) -> "Tuning":
+        """With kernels that JAX can run."""
+        from bayesirt.graph.portable import PortableLikelihood
+
+        likelihood = PortableLikelihood(self.likelihood.layout, self.likelihood.parts, self.likelihood.grid)
+        if likelihood.layout.integrated:
+            return replace(self, likelihood=likelihood.on(adequate_grid(likelihood, self.mode[None], _MODE_TOLERANCE)))
+        return replace(self, likelihood=likelihood)
 
     def for_users(self) -> "Tuning":
         """Without a shear of fixed items. Its Jacobian would move what `pm.find_MAP` finds off the true mode."""
@@ -103,6 +114,19 @@ class _Numbers:
 
 def _constants(name: str, packed: Packed) -> tuple[Any, Any]:
     return pm.Data(f"{name}_ints", packed.ints), pm.Data(f"{name}_floats", packed.floats)
+
+
+def _whitened(tuning: Tuning, inputs: Any) -> Any:
+    if hasattr(tuning.likelihood, "whiten"):
+        return tuning.likelihood.whiten(inputs, tuning.whitening)
+    return ops.Whiten(ops.WHITEN, 1 + 3 * tuning.likelihood.layout.size)(inputs, *_constants("whitening", tuning.whitening))
+
+
+def _log_likelihood(likelihood: Likelihood, vector: Any) -> Any:
+    if hasattr(likelihood, "in_graph"):
+        return likelihood.in_graph(vector)
+    kernel = ops.LogLikelihood(ops.INTEGRATED if likelihood.layout.integrated else ops.EXPLICIT, 1 + vector.type.shape[0])
+    return kernel(vector, *_constants("likelihood", likelihood.packed))[0]
 
 
 def _lkj(name: str, n: int, eta: float) -> Any:
@@ -141,7 +165,7 @@ def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
             )
             joined = pt.concatenate([pm.Flat("whitened", dims="coordinate"), *factors])
             joined = pt.specify_shape(joined, layout.size + n_factors)
-            out = ops.Whiten(ops.WHITEN, 1 + 3 * layout.size)(joined, *_constants("whitening", tuning.whitening))
+            out = _whitened(tuning, joined)
             x, density = out[1 : 1 + layout.size], out[0]
             if tuning.shear is not None:
                 x, change = tuning.shear.apply(x, sds, numbers.vector)
@@ -150,13 +174,8 @@ def tuned_graph(tuning: Tuning, results: bool = True) -> pm.Model:
             pm.Potential("effects_prior_and_jacobian", density)
             _add_coefficient_priors(tuning.likelihood, x, numbers)
 
-        kernel = ops.LogLikelihood(
-            ops.INTEGRATED if layout.integrated else ops.EXPLICIT, 1 + layout.size + layout.n_log_sds
-        )
-        pm.Potential(
-            "log_likelihood",
-            kernel(pt.concatenate([x, *log_sds]), *_constants("likelihood", tuning.likelihood.packed))[0],
-        )
+        vector = pt.specify_shape(pt.concatenate([x, *log_sds]), layout.size + layout.n_log_sds)
+        pm.Potential("log_likelihood", _log_likelihood(tuning.likelihood, vector))
         if results:
             natural = PYTENSOR.product(x, layout.to_natural[: layout.size, : layout.size]) if layout.size else x
             add_results(design, {name: natural[place] for name, place in layout.places.items()})

@@ -4,6 +4,8 @@
 This does the same job for the one kind of graph whose data are five known vectors, in about a second.
 """
 
+import threading
+import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -116,15 +118,17 @@ class Compiled:
 
 
 _compiled: dict[Hashable, Compiled] = {}
+_lock = threading.Lock()  # PyTensor's compiler is not safe in threads
 
 
 def compile_graph(model: pm.Model, keep: list[str], key: Hashable) -> Compiled:
     """Compile a tuned graph, unless one with the same `key` has been compiled in this process."""
-    if key not in _compiled:
-        if len(_compiled) >= _MAX_KEPT:
-            del _compiled[next(iter(_compiled))]
-        _compiled[key] = _compile(model, keep)
-    return _compiled[key]
+    with _lock:
+        if key not in _compiled:
+            if len(_compiled) >= _MAX_KEPT:
+                del _compiled[next(iter(_compiled))]
+            _compiled[key] = _compile(model, keep)
+        return _compiled[key]
 
 
 def _compile(model: pm.Model, keep: list[str]) -> Compiled:
@@ -148,5 +152,6 @@ def _compile(model: pm.Model, keep: list[str]) -> Compiled:
             compiled = pm.compile([point, *data], clone_replace(outputs, swaps), mode="NUMBA", on_unused_input="ignore")
         return compiled.vm.jit_fn
 
-    with pytensor.config.change_flags(cxx=""):
+    with pytensor.config.change_flags(cxx=""), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Loop fusion failed")  # it then makes two loops, which is harmless
         return Compiled(_callback(function([value, gradient])), function(kept), places)

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any
 
@@ -84,6 +85,8 @@ class Request:
             raise ModelError(f"target_accept must lie between 0 and 1, not {accept!r}.")
         if self.sampler not in SAMPLERS:
             raise ModelError(f"sampler must be one of {', '.join(SAMPLERS)}, not {self.sampler!r}.")
+        if self.sampler == "numpyro" and find_spec("numpyro") is None:
+            raise ModelError("sampler='numpyro' needs the `numpyro` extra: pip install numpyro")
 
     def first_settings(self) -> Settings:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -182,6 +185,7 @@ def run(design: Design, request: Request) -> Sampled:
     # The chains have a core each, and the small matrices here gain nothing from more threads.
     with threadpool_limits(1, "blas"):
         tuning = Tuning.of(design) if request.integrate else None
+        tuning = tuning.in_jax() if tuning and request.sampler == "numpyro" else tuning
         while True:
             wanted = settings.draws - (earlier.statistics.sizes["draw"] if earlier else 0)
             trace = sample(_target(design, tuning), replace(settings, draws=wanted), seeds[len(notes)])

@@ -14,9 +14,10 @@ import xarray as xr
 
 from bayesirt.inference.compiled import POINT, compile_graph
 
-SAMPLERS = ("nutpie", "pymc")
+SAMPLERS = ("nutpie", "pymc", "numpyro")
 # nutpie's names for the statistics that ArviZ reads under other names.
 _ARVIZ_NAMES = {"maxdepth_reached": "reached_max_treedepth", "depth": "tree_depth", "logp": "lp"}
+_NUMPYRO_MAX_DEPTH = 10
 _STATISTICS = ("diverging", "energy", "lp", "n_steps", "step_size", "tree_depth", "reached_max_treedepth")
 
 
@@ -90,6 +91,8 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
         raise KeyboardInterrupt
     statistics = tree["sample_stats"].to_dataset()
     statistics = statistics.rename({old: new for old, new in _ARVIZ_NAMES.items() if old in statistics})
+    if "reached_max_treedepth" not in statistics:
+        statistics["reached_max_treedepth"] = statistics["tree_depth"] >= _NUMPYRO_MAX_DEPTH
     statistics = statistics[[name for name in _STATISTICS if name in statistics]].drop_attrs()
 
     # Interrupted chains differ in length. Keep the block of chains and draws that is largest.

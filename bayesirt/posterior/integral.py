@@ -22,7 +22,7 @@ from bayesirt.predictors import Values, evaluate
 _GRID = Grid(fineness=1.5, reach=6.5)
 _MAX_EDGE = 1e-5  # the posterior density at a window's end, over that at its peak
 _MAX_WIDENINGS = 12
-_PERSON_DRAWS = 8_000_000
+_PERSON_DRAWS = 3_000_000
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import datetime
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -90,6 +89,6 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
 def spec_from_json(found: dict[str, Any]) -> Spec:
     formulas = dict(found)
     builder, classes, shared = formulas.pop("model"), formulas.pop("classes"), tuple(formulas.pop("shared"))
-    priors = MappingProxyType({key: Prior(**prior) for key, prior in formulas.pop("priors").items()})
+    priors = {key: Prior(**prior) for key, prior in formulas.pop("priors").items()}
     guessing, anchors = decode(formulas.pop("fixed_guessing")), decode(formulas.pop("anchors"))
-    return Spec(builder, MappingProxyType(formulas), priors, guessing, anchors, classes, shared)
+    return Spec(builder, formulas, priors, guessing, anchors, classes, shared)

@@ -1,0 +1,1 @@
+"""Recovery studies: simulate from known values, fit, and summarise over replications."""
