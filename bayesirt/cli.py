@@ -58,7 +58,7 @@ def _fit(arguments: argparse.Namespace) -> "irt.Fit":
     from bayesirt.api.specfile import SpecFile
     from bayesirt.posterior.draws import level
     from bayesirt.storage.spreadsheet import write_csv
-    from bayesirt.summary import as_text
+    from bayesirt.summary import as_text, percent
 
     spec, folder, width = SpecFile.read(arguments.spec), arguments.output, level(arguments.ci_prob)
     model = spec.model(spec.responses(arguments.data))
@@ -75,7 +75,7 @@ def _fit(arguments: argparse.Namespace) -> "irt.Fit":
     tables |= {name: getattr(fit, name)(ci_prob=width) for name in names if name not in tables}
     print(
         fit._summary(width).text(),
-        f"Items ({width:.0%} intervals)\n{as_text(tables['items'])}",
+        f"Items ({percent(width)} intervals)\n{as_text(tables['items'])}",
         sep="\n\n",
         flush=True,
     )

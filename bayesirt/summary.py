@@ -10,6 +10,11 @@ _SCALED = ("mean", "sd", "lower", "upper")
 _MAX_ROWS = 30
 
 
+def percent(probability: float) -> str:
+    """An interval's width, unrounded."""
+    return f"{100 * probability:.6g}%"
+
+
 def rounded(table: pd.DataFrame) -> pd.DataFrame:
     """Turn a table's numbers into short strings, for display only."""
 

@@ -58,7 +58,9 @@ def prior_sampler(case: str):
 
 def from_textbook_graph(case: str, seed: int) -> tuple[irt.Responses, xr.Dataset]:
     design, (names, draw) = model(case).design, prior_sampler(case)
-    pm.pytensorf.reseed_rngs([own for own in draw.get_shared() if isinstance(own.get_value(True), np.random.Generator)], seed)
+    pm.pytensorf.reseed_rngs(
+        [own for own in draw.get_shared() if isinstance(own.get_value(True), np.random.Generator)], seed
+    )
     found = dict(zip(names, draw(), strict=True))
     truth = xr.Dataset(naming.named(design, naming.unnamed(design, found, ()), ()))
     return replace(design.data, score=found["response"].astype(np.int8)), truth
@@ -72,12 +74,18 @@ def quantities(design, values: dict, lead: tuple) -> dict[str, np.ndarray]:
         log_p = Rows.of_responses(design).log_probabilities(values)[..., 0, np.arange(len(data)), data.score]
         coefficients = [name for name in found if name.endswith("_coef")]
         chosen = {name: found[name] for name in sds} | {name: found[name][..., 0] for name in coefficients}
+        chosen |= {name: found[name].mean(axis=-1) for name in found if name == "ability_school_effect"}
         chosen |= {f"ability[{person}]": found["ability"][..., person] for person in (0, 1, 47)}
-        return chosen | {"easiness[i1]": found["easiness"].reshape(*lead, -1)[..., 0], "log_likelihood": log_p.sum(axis=-1)}
+        return chosen | {
+            "easiness[i1]": found["easiness"].reshape(*lead, -1)[..., 0],
+            "log_likelihood": log_p.sum(axis=-1),
+        }
 
     z, weights = special.roots_hermitenorm(41)
     own = z.reshape(-1, *[1] * (len(lead) + 2)) * values["ability_person_sd"] * np.ones(len(data.persons))
-    log_p = Rows.of_responses(design).log_probabilities(values | {"ability_person_effect": own})[..., np.arange(len(data)), data.score]
+    log_p = Rows.of_responses(design).log_probabilities(values | {"ability_person_effect": own})[
+        ..., np.arange(len(data)), data.score
+    ]
     joint = log_p.reshape(*own.shape, -1).sum(axis=-1) + log_class_priors(design, values, NUMPY, data.table("person"))
     shares, intercepts = found["class_share"], found["easiness_coef"][..., 0]
     return {
@@ -96,7 +104,10 @@ def ranks(fit: irt.Fit, truth: xr.Dataset, drop_school_mean: bool = False) -> pd
     design, values = fit.posterior.design, flattened(fit.posterior.complete, THINNED)
     if drop_school_mean:
         mean = values["ability_school_effect"].mean(axis=-1, keepdims=True)
-        values |= {"ability_school_effect": values["ability_school_effect"] - mean, "easiness_coef": values["easiness_coef"] + mean}
+        values |= {
+            "ability_school_effect": values["ability_school_effect"] - mean,
+            "easiness_coef": values["easiness_coef"] + mean,
+        }
     drawn, true = quantities(design, values, (THINNED,)), quantities(design, naming.unnamed(design, truth, ()), ())
     return pd.DataFrame({"quantity": list(true), "rank": [int((drawn[name] < true[name]).sum()) for name in true]})
 
@@ -141,12 +152,15 @@ def main() -> None:
     arguments, check = parser.parse_args(), Checks()
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         for case in arguments.cases or SOUND + BROKEN:
-            results = study(case).run(arguments.replications, f"{arguments.output}/{case}", executor=pool, progressbar=False)
+            results = study(case).run(
+                arguments.replications, f"{arguments.output}/{case}", executor=pool, progressbar=False
+            )
             p, fitted = p_values(results), (results.runs["status"] != "failed").sum()
             check(
                 (p.min() < LEVEL / len(p)) == (case in BROKEN) and fitted == arguments.replications,
                 f"{case}: {fitted} data sets, {len(p)} quantities, smallest p {p.min():.2g} ({p.idxmin()}) against "
-                f"{LEVEL / len(p):.2g}; {results.runs['seconds'].sum():.0f} CPU seconds",
+                f"{LEVEL / len(p):.2g}, failing {p.index[p < LEVEL / len(p)].tolist()}; "
+                f"{results.runs['seconds'].sum():.0f} CPU seconds",
             )
     raise SystemExit(check.failed)
 

@@ -41,7 +41,11 @@ def graph(model):
 
     def linear(name, shape=()):
         matrix, scales = covariates[name]
-        return sample(f"{name}_coef", dist.Normal(0, scales).expand((*shape, len(scales)))) @ matrix.T if len(scales) else 0
+        return (
+            sample(f"{name}_coef", dist.Normal(0, scales).expand((*shape, len(scales)))) @ matrix.T
+            if len(scales)
+            else 0
+        )
 
     def run():
         easiness = linear("easiness", lead)
@@ -56,7 +60,11 @@ def graph(model):
         if design.own.width == 2:
             sd, factor = sample("sds", dist.HalfNormal(1.5).expand((2,))), sample("factor", dist.LKJCholesky(2, 2.0))
             numpyro.deterministic("correlation", factor[1, 0])
-            ability = standard("person_z", n, 2) @ (sd[:, None] * factor).T @ np.array([np.ones(m), codes(data.item_table["mode"])])
+            ability = (
+                standard("person_z", n, 2)
+                @ (sd[:, None] * factor).T
+                @ np.array([np.ones(m), codes(data.item_table["mode"])])
+            )
         else:
             ability = standard("person_z", n) * (sample("sd", dist.HalfNormal(1.5)) if design.own.estimated[0] else 1)
             ability += linear("ability")
@@ -67,7 +75,9 @@ def graph(model):
         logit = slope * ability + easiness if full else ability[data.person, 0] + easiness[data.item]
 
         if classes > 1:
-            joint = dist.Bernoulli(logits=logit).log_prob(y).sum(-1) + jax.nn.log_softmax(linear("membership", (classes,)), 0)
+            joint = dist.Bernoulli(logits=logit).log_prob(y).sum(-1) + jax.nn.log_softmax(
+                linear("membership", (classes,)), 0
+            )
             numpyro.factor("y", jax.nn.logsumexp(joint, 0).sum())
         elif design.spec.family == "graded":
             steps = jnp.pad(-jnp.cumsum(jnp.exp(standard("log_gaps", m, 3)), 1), ((0, 0), (1, 0)))
@@ -99,5 +109,9 @@ def fit(model, seed):
         # The collateral variable's coefficient tells the classes apart, so it undoes label switching.
         logits = draws["membership_coef"] = draws["membership_coef"] - draws["membership_coef"].mean(2, keepdims=True)
         swap = logits[:, :, 0, 1] > 0
-        draws |= {name: np.where(swap.reshape(*swap.shape, *[1] * (v.ndim - 2)), v[:, :, ::-1], v) for name, v in draws.items() if v.ndim > 2}
+        draws |= {
+            name: np.where(swap.reshape(*swap.shape, *[1] * (v.ndim - 2)), v[:, :, ::-1], v)
+            for name, v in draws.items()
+            if v.ndim > 2
+        }
     return Run.of(draws, int(mcmc.get_extra_fields()["diverging"].sum()), seconds)

@@ -69,7 +69,9 @@ def bambi(model: irt.Model, seed: int) -> Run:
     groups = [f"1|{name}" for name in ("person", "school", "item", "target")]
     priors = {name: bmb.Prior("Normal", mu=0, sigma=3) for name in ("Intercept", "level")}
     scales = centred_covariates(model, "ability")[1]
-    priors |= {name: bmb.Prior("Normal", mu=0, sigma=sd) for name, sd in zip(("sex", "stayed_down"), scales, strict=True)}
+    priors |= {
+        name: bmb.Prior("Normal", mu=0, sigma=sd) for name, sd in zip(("sex", "stayed_down"), scales, strict=True)
+    }
     priors |= {name: bmb.Prior("Normal", mu=0, sigma=bmb.Prior("HalfNormal", sigma=1.5)) for name in groups}
     formula = "response ~ sex + stayed_down + level + " + " + ".join(f"({name})" for name in groups)
     peer = bmb.Model(formula, model.data.to_frame(), family="bernoulli", priors=priors)
@@ -79,7 +81,11 @@ def bambi(model: irt.Model, seed: int) -> Run:
     start = time.perf_counter()
     tree = nutpie.sample(compiled, chains=CHAINS, tune=TUNE, draws=DRAWS, seed=seed, progress_bar=False)
     seconds = time.perf_counter() - start
-    return Run.of({name: tree["posterior"][name].to_numpy() for name in names}, int(tree["sample_stats"]["diverging"].sum()), seconds)
+    return Run.of(
+        {name: tree["posterior"][name].to_numpy() for name in names},
+        int(tree["sample_stats"]["diverging"].sum()),
+        seconds,
+    )
 
 
 def stan(model: irt.Model, seed: int) -> Run:
@@ -97,7 +103,11 @@ def stan(model: irt.Model, seed: int) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         peer = cmdstanpy.CmdStanModel(stan_file=shutil.copy(Path(__file__).with_name("model_4.stan"), folder))
         start = time.perf_counter()
-        found = peer.sample(given, CHAINS, CHAINS, seed=seed, iter_warmup=TUNE, iter_sampling=DRAWS, show_progress=False)
+        found = peer.sample(
+            given, CHAINS, CHAINS, seed=seed, iter_warmup=TUNE, iter_sampling=DRAWS, show_progress=False
+        )
         seconds = time.perf_counter() - start
-    draws = {name: value.reshape(CHAINS, DRAWS, -1) for name, value in found.stan_variables().items() if "_z" not in name}
+    draws = {
+        name: value.reshape(CHAINS, DRAWS, -1) for name, value in found.stan_variables().items() if "_z" not in name
+    }
     return Run.of(draws, int(found.divergences.sum()), seconds)

@@ -1,6 +1,6 @@
 """This library beside its peers, one after the other, each in a process of its own.
 
-    python -m benchmarks.speed [WORKLOAD ...] [--peers textbook numpyro bambi stan]
+python -m benchmarks.speed [WORKLOAD ...] [--peers textbook numpyro bambi stan]
 """
 
 import argparse

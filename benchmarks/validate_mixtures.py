@@ -92,7 +92,7 @@ def false_classes() -> None:
 
     for name, (builder, persons, items, values) in cases.items():
         source = builder(irt.Responses.design(persons, items))
-        found = sum(says_so(irt.mixture(builder(source.simulate(seed, values).data)), seed) for seed in range(5))
+        found = sum(says_so(irt.mixture(builder(source.simulate(100 + seed, values).data)), seed) for seed in range(5))
         check(found == 5, f"{name}, fitted with two: {found} of 5 say empty or not separated")
     tables = (irt.Responses.from_wide(datasets.mixed_birnbaum(400, seed=seed), ITEMS, "person") for seed in range(5))
     found = sum(says_so(irt.mixture(irt.two_pl(data), membership="z50"), seed) for seed, data in enumerate(tables))

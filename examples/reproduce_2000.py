@@ -25,7 +25,15 @@ from bayesirt import datasets
 
 ITEMS = [f"i{n}" for n in range(1, 11)]
 CONDITIONS = ("UNEQUAL", "EQUAL", "EQUAL, shared")
-COLLATERAL = {"none": "1", "50/50": "z50", "60/40": "z60", "70/30": "z70", "80/20": "z80", "90/10": "z90", "equal": "z100"}
+COLLATERAL = {
+    "none": "1",
+    "50/50": "z50",
+    "60/40": "z60",
+    "70/30": "z70",
+    "80/20": "z80",
+    "90/10": "z90",
+    "equal": "z100",
+}
 TRIM = 0.15
 
 
@@ -57,7 +65,9 @@ def run_cell(persons: int, condition: str, collateral: str, given: argparse.Name
     shared = ["discrimination"] if condition.endswith("shared") else []
     model = irt.mixture(irt.two_pl(source(0)[0]), membership=COLLATERAL[collateral], shared=shared)
     # Every fit gets the same run, so that the effort for each effective draw can be compared.
-    study = irt.Study(model, fit={"chains": 2, "draws": given.draws, "cores": 1}, simulate=source, measure=effort_and_measure)
+    study = irt.Study(
+        model, fit={"chains": 2, "draws": given.draws, "cores": 1}, simulate=source, measure=effort_and_measure
+    )
     folder = given.output / f"{persons}_{CONDITIONS.index(condition)}_{COLLATERAL[collateral]}"
     table = study.run(given.replications, folder, executor=pool).estimates
     return table.assign(persons=persons, condition=condition, collateral=collateral)
@@ -65,8 +75,16 @@ def run_cell(persons: int, condition: str, collateral: str, given: argparse.Name
 
 def effort_and_measure(fit: irt.Fit, truth: xr.Dataset) -> pd.DataFrame:
     diagnosis, table = fit.diagnose(), measure(fit, truth)
-    table.loc[len(table)] = "effort", "gradients", fit.posterior.statistics["n_steps"].sum().item() / diagnosis.table["ess_bulk"].min()
-    table.loc[len(table)] = "classes", "found", float(not any("empty" in own or "not separated" in own for own in diagnosis.problems))
+    table.loc[len(table)] = (
+        "effort",
+        "gradients",
+        fit.posterior.statistics["n_steps"].sum().item() / diagnosis.table["ess_bulk"].min(),
+    )
+    table.loc[len(table)] = (
+        "classes",
+        "found",
+        float(not any("empty" in own or "not separated" in own for own in diagnosis.problems)),
+    )
     return table
 
 
@@ -90,10 +108,18 @@ def figure(summary: pd.DataFrame, parameter: str, column: str, label: str) -> pl
     own = summary.loc[parameter].reset_index()
     effects, sizes = own["effect"].unique(), own["persons"].unique()
     made, grid = plt.subplots(
-        len(effects), len(sizes), figsize=(8.5, 0.9 + 2.3 * len(effects)), sharex=True, sharey=True, squeeze=False, layout="constrained"
+        len(effects),
+        len(sizes),
+        figsize=(8.5, 0.9 + 2.3 * len(effects)),
+        sharex=True,
+        sharey=True,
+        squeeze=False,
+        layout="constrained",
     )
     for axes, (effect, persons) in zip(grid.flat, product(effects, sizes), strict=True):
-        for shade, (condition, line) in enumerate(own[(own["effect"] == effect) & (own["persons"] == persons)].groupby("condition", sort=False)):
+        for shade, (condition, line) in enumerate(
+            own[(own["effect"] == effect) & (own["persons"] == persons)].groupby("condition", sort=False)
+        ):
             axes.plot(line["collateral"], line[column].abs(), "o-", color=f"C{shade}", markersize=4, label=condition)
             if column.startswith("trimmed"):
                 axes.plot(line["collateral"], line[column.removeprefix("trimmed_")].abs(), ":", color=f"C{shade}")
@@ -129,7 +155,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--output", type=Path, default=Path("results/2000"), help="a rerun resumes from this folder")
     given = parser.parse_args(arguments)
 
-    workers = ProcessPoolExecutor(given.workers, multiprocessing.get_context("spawn")) if given.workers > 1 else nullcontext()
+    workers = (
+        ProcessPoolExecutor(given.workers, multiprocessing.get_context("spawn")) if given.workers > 1 else nullcontext()
+    )
     with workers as pool:
         cells = product(given.persons, given.conditions, given.collateral)
         summary = summarise(pd.concat(run_cell(*cell, given, pool) for cell in cells))

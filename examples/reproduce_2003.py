@@ -1,6 +1,6 @@
 """Van den Noortgate, De Boeck and Meulders (2003): their reading study, simulated, and then real TIMSS data.
 
-    python examples/reproduce_2003.py [--replications 50] [--timss timss2011_math.csv.gz]
+python examples/reproduce_2003.py [--replications 50] [--timss timss2011_math.csv.gz]
 """
 
 import argparse
@@ -45,7 +45,10 @@ def estimates(fit: irt.Fit) -> pd.DataFrame:
 
 
 def table_3(fits: dict[str, irt.Fit]) -> pd.DataFrame:
-    columns = {name: estimates(fit).apply(lambda row: f"{row['mean']:.2f} ({row['sd']:.2f})", axis=1) for name, fit in fits.items()}
+    columns = {
+        name: estimates(fit).apply(lambda row: f"{row['mean']:.2f} ({row['sd']:.2f})", axis=1)
+        for name, fit in fits.items()
+    }
     table = pd.concat(columns, axis=1)
     table.loc["diagnostics"] = ["pass" if fit.diagnose().ok else "FAIL" for fit in fits.values()]
     return table.fillna("")
@@ -72,7 +75,9 @@ def derived_figures(fits: list[irt.Fit]) -> pd.DataFrame:
     }
     for level, paper in (("retrieving", 0.70), ("structuring", 0.65), ("evaluating", 0.53)):
         rows[level] = paper, chance(4, sex=0, stayed_down=0, level=level)
-    return pd.DataFrame({name: {"paper": paper, **ours[["mean", "lower", "upper"]]} for name, (paper, ours) in rows.items()}).T
+    return pd.DataFrame(
+        {name: {"paper": paper, **ours[["mean", "lower", "upper"]]} for name, (paper, ours) in rows.items()}
+    ).T
 
 
 def wald_counterparts(fits: list[irt.Fit]) -> pd.DataFrame:
@@ -97,7 +102,9 @@ def coverage(model: irt.Model, replications: int, folder: Path, options: dict) -
     print(f"\nModel 4 over {replications} simulated replications: {results.runs['status'].value_counts().to_dict()}")
     print(results.summary().filter(regex="_coef|_sd$", axis=0).round(3).to_string())
     upper = results.estimates.query("parameter == 'easiness_target_sd'")["upper"]
-    print(f"No interval covers the target SD of 0. Its upper bound: median {upper.median():.2f}, at most {upper.max():.2f}")
+    print(
+        f"No interval covers the target SD of 0. Its upper bound: median {upper.median():.2f}, at most {upper.max():.2f}"
+    )
     for name in ("easiness", "ability_school_effect"):
         print(f"Coverage of {name}: {results.summary().filter(like=f'{name}[', axis=0)['coverage'].mean():.3f}")
 

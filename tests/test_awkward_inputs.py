@@ -139,7 +139,8 @@ def test_tables_give_the_items_asked_for(two_pl_fit):
 def test_draws_do_not_depend_on_the_hash_seed():
     code = (
         "import bayesirt as irt; from tests.helpers import *;"
-        "fit = fitted(irt.rasch(responses(long_table(100, 10)), 'gender + age + (1|school/person)', 'kind + (1|item)'));"
+        "fit = fitted(irt.rasch(responses(long_table(100, 10)), 'gender + age + (1|school/person)',"
+        "'kind + (1|item)'));"
         "print(fit.idata.posterior['ability'].to_numpy().sum().hex())"
     )
     run = (

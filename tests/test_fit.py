@@ -102,10 +102,10 @@ def test_the_textbook_path_gives_the_same_posterior():
 
 @pytest.mark.filterwarnings("ignore::bayesirt.ConvergenceWarning")
 @pytest.mark.parametrize("sampler", ["pymc", "numpyro"])
-def test_other_samplers(two_pl_fit, sampler):
-    model = irt.Model(two_pl_fit.posterior.design)
+def test_other_samplers(base, sampler):
+    model = irt.rasch(responses(base))
     found = fitted(model, sampler=sampler, chains=2, cores=1, tune=200, draws=300).items()
-    assert (abs(found["easiness"] - two_pl_fit.items()["easiness"]) < 0.2 * found["easiness_sd"]).all()
+    assert (abs(found["easiness"] - fitted(model).items()["easiness"]) < 0.2 * found["easiness_sd"]).all()
 
 
 def test_a_short_fit_warns_and_is_returned(two_pl_fit):

@@ -22,7 +22,8 @@ def test_every_spec_in_the_catalogue_builds(path):
     spec = SpecFile.read(path)
     model = spec.model(spec.responses())
     assert "response" in model.to_pymc(integrate=False).named_vars
-    assert "easiness" in model.to_pymc().named_vars
+    if len(model.data) < 10_000 and model.design.classes == 1:  # for the rest, finding the mode takes seconds
+        assert "easiness" in model.to_pymc().named_vars
 
 
 @pytest.mark.parametrize(

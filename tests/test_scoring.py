@@ -97,6 +97,11 @@ def test_fixed_persons_have_no_population(base):
             call()
 
 
+def test_fixed_persons_leave_the_discriminations_sane():
+    fit = fitted(irt.two_pl(responses(long_table(200, 6)), "0 + person", "0 + (1|item)"))
+    assert fit.items()["discrimination"].between(0.5, 2).all()
+
+
 def test_plausible_values(rasch_fit, traits_fit, mixture_fit):
     values = rasch_fit.plausible_values(500)
     assert values.attrs["conditioned_on"] == ["age", "gender", "school"]

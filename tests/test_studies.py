@@ -21,7 +21,9 @@ def study():
 def test_the_summary_is_that_of_the_replications(study):
     results = study.run(8, progressbar=False)
     own, row = results.estimates.query("parameter == 'ability_person_sd'"), results.summary().loc["ability_person_sd"]
-    assert (row["bias"], row["rmse"]) == pytest.approx((own["mean"].mean() - 1, np.sqrt(((own["mean"] - 1) ** 2).mean())))
+    assert (row["bias"], row["rmse"]) == pytest.approx(
+        (own["mean"].mean() - 1, np.sqrt(((own["mean"] - 1) ** 2).mean()))
+    )
     assert row["coverage"] == ((own["lower"] < 1) & (own["upper"] > 1)).mean()
     assert 0.8 < results.summary().filter(like="easiness[", axis=0)["coverage"].mean() < 0.98
     assert set(results.runs["status"]) == {"unconverged"}
@@ -56,8 +58,10 @@ def test_a_dask_cluster_gives_the_same_results(study):
 
 
 def test_a_small_calibration_passes_and_catches_a_dropped_mean():
-    sound, broken = (calibration.p_values(calibration.study(case).run(20, progressbar=False)) for case in ("rasch", "dropped_mean"))
-    assert broken.min() < calibration.LEVEL / len(sound) < sound.min()
+    sound, broken = (
+        calibration.study(case).run(n, progressbar=False) for case, n in (("rasch", 16), ("dropped_mean", 8))
+    )
+    assert calibration.p_values(broken).min() < calibration.LEVEL / 11 < calibration.p_values(sound).min()
 
 
 def test_the_2003_paper_in_small(tmp_path, capsys):

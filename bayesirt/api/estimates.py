@@ -12,7 +12,7 @@ from bayesirt.posterior import mixture, persons, scoring, tables
 from bayesirt.posterior.draws import level
 from bayesirt.posterior.posterior import Posterior
 from bayesirt.present import describe
-from bayesirt.summary import Summarised, Summary
+from bayesirt.summary import Summarised, Summary, percent
 
 
 class Estimates(Summarised):
@@ -204,7 +204,7 @@ class Estimates(Summarised):
         return mixture.entropy(self.classes(collateral=collateral).drop(columns="assigned").to_numpy())
 
     def _summary(self, ci_prob: float | None = None) -> Summary:
-        width = f"{level(ci_prob):.0%} intervals"
+        width = f"{percent(level(ci_prob))} intervals"
         variances = self.variances(ci_prob).drop(columns="p_positive")
         found = {
             f"Coefficients ({width})": self.coefficients(ci_prob),

@@ -69,7 +69,7 @@ def as_frame(table: Any, needed: Sequence[Hashable] = ()) -> pd.DataFrame:
     return frame
 
 
-def _id_column(frame: pd.DataFrame, names: list[Hashable]) -> pd.Series:
+def id_column(frame: pd.DataFrame, names: list[Hashable]) -> pd.Series:
     """The ids held in the index, in one column, or in several together."""
     if len(names) == 1:
         return frame[names[0]]
@@ -92,7 +92,7 @@ def _covariates(frame: pd.DataFrame, used: Sequence[Hashable]) -> pd.DataFrame:
 def stack_long(frame: pd.DataFrame, layout: Layout) -> Stacked:
     """Read a table with one row for each response."""
     names = layout.person_columns
-    person, persons = code_ids(_id_column(frame, names), "person")
+    person, persons = code_ids(id_column(frame, names), "person")
     item, items = code_ids(frame[layout.item], "item")
     used = [layout.item, layout.response, *(names if len(names) == 1 else [])]
     if len(set(used)) < len(used):
@@ -106,7 +106,7 @@ def stack_wide(frame: pd.DataFrame, layout: Layout, columns: list[Hashable]) -> 
     if not columns or len(set(columns)) < len(columns) or set(columns) & set(layout.person_columns):
         raise DataError("items= must name each item column once, and not the id column.")
     names = layout.person_columns
-    person, persons = code_ids(_id_column(frame, names), "person")
+    person, persons = code_ids(id_column(frame, names), "person")
     item, items = code_ids(pd.Series(columns, name="items"), "item")
     cells = pd.concat([frame[name].astype(_stackable(frame[name])) for name in columns]).rename("items")
     rest = _covariates(frame, [*columns, *(names if len(names) == 1 else [])])
@@ -150,7 +150,7 @@ def _join(own: pd.DataFrame, table: Any, names: list[Hashable], role: str) -> pd
     keys: list[Any] = named[0] if named else []
     if not keys and isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
         raise DataError(f"{role}_table needs the ids, in a column {(names or [role])[0]!r} or as its index.")
-    ids = pd.Index(_id_column(frame, keys).tolist())
+    ids = pd.Index(id_column(frame, keys).tolist())
     if ids.has_duplicates:
         raise DataError(f"{role}_table lists ids more than once: {listing(ids[ids.duplicated()].unique())}.")
     rows = ids.get_indexer(own.index)

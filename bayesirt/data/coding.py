@@ -139,7 +139,7 @@ def score_responses(
 
     unscored = {None, *coding.missing, *coding.omitted}
     if not coding.scales:
-        if coding.scores is None and not coding.key and _is_ordered_words(raw, unscored):
+        if coding.scores is None and not coding.key and _declares_scale(raw, unscored):
             coding = replace(coding, scores=[c for c in raw.cat.categories if normalise(c) not in unscored])
         used: dict[Hashable, set[Any]] = {name: set() for name in items.tolist()}
         for owner, answer in zip(owners, answers, strict=True):
@@ -171,10 +171,12 @@ def score_responses(
     return np.array(scores, dtype=np.int8)[pair], coding
 
 
-def _is_ordered_words(raw: pd.Series, unscored: set[Any]) -> bool:
+def _declares_scale(raw: pd.Series, unscored: set[Any]) -> bool:
+    """Whether the responses are an ordered Categorical. Two numbers are scores, in whichever order."""
     if not (isinstance(raw.dtype, pd.CategoricalDtype) and raw.cat.ordered):
         return False
-    return any(isinstance(code, str) for code in set(map(normalise, raw.cat.categories)) - unscored)
+    codes = set(map(normalise, raw.cat.categories)) - unscored
+    return any(isinstance(code, str) for code in codes) or (len(codes) > 2 and not _stray_codes(codes))
 
 
 def _check_named(keyword: str, names: Iterable[Hashable], items: Mapping[Hashable, Any]) -> None:

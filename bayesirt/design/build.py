@@ -151,6 +151,9 @@ class _Builder:
             if self.data.levels[name] == "person":
                 raise ModelError(f"{name} does not vary within a person. For an SD by group use spread={name!r}.")
             self.traits = Grouping.learn((name,), pd.DataFrame({name: term.encoding.levels[name]}))
+        if self.fixed_persons and "discrimination" in self.formulas and OWN not in self.spec.priors:
+            # A prior of the wrong width would be met by making one item absurdly steep and the rest flat.
+            return replace(effects, sds=(self.book.choose(effects.sd_name, "sd", priors.default_sd("ability", 1)),))
         if self.fixed_persons:
             prior = self.book.choose(OWN, "effect", priors.DEFAULT_FIXED_PERSON)
             if prior.parameters["mu"]:

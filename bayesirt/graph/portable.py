@@ -6,6 +6,7 @@ grid of z. The usual checks refine that grid.
 
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ import pytensor
 from jax import config, jit, nn, ops, value_and_grad
 from jax import numpy as jnp
 from scipy import sparse
-from types import SimpleNamespace
 
 from bayesirt.data.labels import combine
 from bayesirt.families import FAMILIES
@@ -64,7 +64,9 @@ class PortableLikelihood(Likelihood):
             items = flat[:size].reshape(design.classes, len(cells.items), -1)[..., cells.item_cell[example], None]
             persons = flat[size:].reshape(design.classes, 3, -1)
             own = persons[..., person_cell[example], None]
-            ability = own[:, slots.MEAN] + jnp.exp(own[:, slots.LOG_SD]) * (z if integrated else own[:, slots.OWN_EFFECT])
+            ability = own[:, slots.MEAN] + jnp.exp(own[:, slots.LOG_SD]) * (
+                z if integrated else own[:, slots.OWN_EFFECT]
+            )
             logit = jnp.exp(items[:, slots.LOG_SLOPE]) * (ability + items[:, slots.SHIFT]) + items[:, slots.EASINESS]
             extras = [items[:, column] for column in range(slots.EXTRAS, len(cells.items))]
             log_p = FAMILIES[design.spec.family].log_probabilities(JAX, logit, extras, categories)

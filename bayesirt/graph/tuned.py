@@ -119,13 +119,17 @@ def _constants(name: str, packed: Packed) -> tuple[Any, Any]:
 def _whitened(tuning: Tuning, inputs: Any) -> Any:
     if hasattr(tuning.likelihood, "whiten"):
         return tuning.likelihood.whiten(inputs, tuning.whitening)
-    return ops.Whiten(ops.WHITEN, 1 + 3 * tuning.likelihood.layout.size)(inputs, *_constants("whitening", tuning.whitening))
+    return ops.Whiten(ops.WHITEN, 1 + 3 * tuning.likelihood.layout.size)(
+        inputs, *_constants("whitening", tuning.whitening)
+    )
 
 
 def _log_likelihood(likelihood: Likelihood, vector: Any) -> Any:
     if hasattr(likelihood, "in_graph"):
         return likelihood.in_graph(vector)
-    kernel = ops.LogLikelihood(ops.INTEGRATED if likelihood.layout.integrated else ops.EXPLICIT, 1 + vector.type.shape[0])
+    kernel = ops.LogLikelihood(
+        ops.INTEGRATED if likelihood.layout.integrated else ops.EXPLICIT, 1 + vector.type.shape[0]
+    )
     return kernel(vector, *_constants("likelihood", likelihood.packed))[0]
 
 

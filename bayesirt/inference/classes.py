@@ -8,8 +8,9 @@ from bayesirt.design.design import Design
 from bayesirt.naming import class_shares
 from bayesirt.predictors import Values, at_items, evaluate
 
-# A class is empty if it may well hold next to nobody: its share's 5% quantile is this small a part of its 95%.
-_EMPTY_RATIO = 0.2
+# A small class is empty if its share's 5% quantile is this small a part of its 95%. A count of ten certain
+# members is as vague as that.
+_EMPTY_RATIO = 1 / 3
 _EMPTY_SHARE = 0.1
 _MIN_MEMBERS = 10
 # Two classes are separated if some difference between them is this many posterior SDs from zero.

@@ -126,7 +126,7 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset) -> Diagnosi
     if (r_hat > MAX_R_HAT).any():
         cause = "The chains are probably just too short: leave draws unset, or raise it."
         if r_hat.iloc[0] > 1.05:
-            cause = "The chains disagree, so the data may hardly identify these: simplify the model or tighten their priors."
+            cause = "The chains disagree, so the data may hardly identify these. Simplify, or tighten their priors."
         if r_hat.iloc[0] > 1.05 and design.classes > 1:
             cause = (
                 "The chains disagree even with their classes matched, so they are in different local modes: "

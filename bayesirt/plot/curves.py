@@ -11,6 +11,7 @@ from bayesirt.plot.style import band, colour, panels, text
 from bayesirt.posterior.curves import Curves
 from bayesirt.posterior.draws import level
 from bayesirt.posterior.tables import category_labels, chosen_items
+from bayesirt.summary import percent
 
 if TYPE_CHECKING:
     from bayesirt.api.fit import Fit
@@ -71,7 +72,7 @@ def item_curves(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob:
             axes.legend(fontsize=6, ncols=3, frameon=False, handlelength=1, columnspacing=0.8, loc="upper center")
     elif design.classes > 1 or not is_binary:
         figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9)
-    figure.suptitle(f"Item curves with {width:.0%} bands; dots are observed proportions{note}", fontsize=11)
+    figure.suptitle(f"Item curves with {percent(width)} bands; dots are observed proportions{note}", fontsize=11)
     figure.supxlabel("ability", fontsize=10)
     figure.supylabel("probability", fontsize=10)
     return figure
@@ -117,7 +118,7 @@ def information(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob:
             else ""
         )
         left.set_title(f"Each item{which}", fontsize=10)
-        right.set_title(f"All {len(own):,} items{which} ({width:.0%} band)", fontsize=10)
+        right.set_title(f"All {len(own):,} items{which} ({percent(width)} band)", fontsize=10)
         for axes in (left, right):
             axes.set_ylim(bottom=0)
     figure.supxlabel("ability", fontsize=10)

@@ -13,6 +13,7 @@ from bayesirt.posterior.draws import describe, level
 from bayesirt.posterior.joint import Joint
 from bayesirt.posterior.ranking import level_draws
 from bayesirt.posterior.tables import chosen_items
+from bayesirt.summary import percent
 
 if TYPE_CHECKING:
     from bayesirt.api.fit import Fit
@@ -56,7 +57,7 @@ def caterpillar(
     intervals(axes, table["mean"], table["lower"], table["upper"], colour(0))
     name_rows(axes, table.index, group)
     axes.axvline(float(table["mean"].mean()), **_GUIDE)
-    axes.set_xlabel(f"{text(name)} ({level(ci_prob):.0%} intervals; the line is their mean)")
+    axes.set_xlabel(f"{text(name)} ({percent(level(ci_prob))} intervals; the line is their mean)")
     return figure
 
 
@@ -85,7 +86,7 @@ def variances(fit: "Fit", *, ci_prob: float | None = None) -> Figure:
     intervals(axes, table["mean"], table["lower"], table["upper"], colour(0))
     name_rows(axes, labels, "")
     axes.set_xlim(left=0)
-    axes.set_xlabel(f"standard deviation ({level(ci_prob):.0%} intervals)")
+    axes.set_xlabel(f"standard deviation ({percent(level(ci_prob))} intervals)")
     return figure
 
 
@@ -107,12 +108,10 @@ def wright_map(fit: "Fit", items: Iterable[Hashable] | None = None) -> Figure:
         Joint.of(fit.posterior, 40),
         chosen_items(fit.posterior.design, items),
     )
-    places = (
-        fit.items()
-        .filter(regex=r"^(difficulty|threshold_\d+)$")
-        .to_numpy()
-        .reshape(len(fit.data.items), design.classes, -1)
-    )
+    table, shape = fit.items(), (len(fit.data.items), design.classes, -1)
+    places = table.filter(regex=r"^(difficulty|threshold_\d+)$").to_numpy().reshape(shape)
+    # A binary item's line is its interval, and an ordinal item's joins its thresholds.
+    ends = table.filter(regex=r"^(difficulty_(lower|upper)|threshold_\d+)$").to_numpy().reshape(shape)
     abilities, traits = joint.abilities(), design.item_traits[chosen]
     parts = [(k, trait) for k in range(design.classes) for trait in np.unique(traits)]
     height = height_for(int(np.bincount(traits).max()))
@@ -130,11 +129,10 @@ def wright_map(fit: "Fit", items: Iterable[Hashable] | None = None) -> Figure:
         own = chosen[traits == trait]
         own = own[np.argsort(-np.nanmean(places[own, k], axis=1))] if items is None else own
         for step in places[own, k].T:
-            intervals(below, step, np.nanmin(places[own, k], axis=1), np.nanmax(places[own, k], axis=1), colour(1))
+            intervals(below, step, np.nanmin(ends[own, k], axis=1), np.nanmax(ends[own, k], axis=1), colour(1))
         name_rows(below, design.data.items[own], "item")
-    figure.supxlabel(
-        f"ability, and item {'difficulty' if design.spec.family == 'binary' else 'thresholds'}", fontsize=10
-    )
+    what = f"difficulty ({percent(level(None))} intervals)" if design.spec.family == "binary" else "thresholds"
+    figure.supxlabel(f"ability, and item {what}", fontsize=10)
     return figure
 
 
@@ -171,7 +169,7 @@ def dif(fit: "Fit | pd.DataFrame", by: str | None = None, **options: Any) -> Fig
         axes.axvline(0, **_GUIDE)
         axes.set_title(f"{text(table.attrs['by'])}: {text(name)}", fontsize=10)
     figure.supxlabel(
-        f"difference in easiness at equal ability ({table.attrs['ci_prob']:.0%} intervals; orange is flagged)",
+        f"difference in easiness at equal ability ({percent(table.attrs['ci_prob'])} intervals; orange is flagged)",
         fontsize=10,
     )
     return figure
@@ -205,6 +203,6 @@ def class_profiles(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_pr
         own, offset = table.iloc[order], 0.6 * ((k + 0.5) / design.classes - 0.5)
         intervals(axes, own["mean"], own["lower"], own["upper"], colour(k), offset, f"class {k + 1} ({share:.0%})")
     name_rows(axes, design.data.items[order], "item")
-    axes.set_xlabel(f"easiness for the class's average person ({width:.0%} intervals)")
+    axes.set_xlabel(f"easiness for the class's average person ({percent(width)} intervals)")
     figure.legend(loc="outside upper center", ncols=min(design.classes, 4), frameon=False)
     return figure

@@ -29,7 +29,11 @@ class Joint:
         """Thinned evenly to `at_most` draws, or further where persons are very many."""
         design, n_persons = posterior.design, len(posterior.design.data.persons)
         limit = max(MAX_PERSON_DRAWS // n_persons, 100) if posterior.stride > 1 else None
-        values = flattened(posterior.values, min(filter(None, (at_most, limit)), default=None))
+        # Without classes, all draws of the persons are those of `idata`.
+        is_whole = at_most is None and seed is None and design.classes == 1 and posterior.stride == 1
+        values = flattened(
+            posterior.complete if is_whole else posterior.values, min(filter(None, (at_most, limit)), default=None)
+        )
         shape = count(values), n_persons
         if (
             design.classes == 1

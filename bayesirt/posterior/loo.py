@@ -42,7 +42,7 @@ def pointwise(posterior: Posterior, unit: str, thin: bool) -> Iterator[xr.DataAr
         return xr.DataArray(shaped, coords, name="response")
 
     if unit == "person":
-        require_population(design, "leave out a person; use unit='response'")
+        require_population(design, "leave one out. Use unit='response'")
         answered = data.counts("person") > 0
         for chunk in integrate_persons(design, integration_draws(posterior) if thin else flattened(posterior.values)):
             if (kept := answered[chunk.persons]).any():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesirt.data.assemble import as_frame
+from bayesirt.data.assemble import as_frame, id_column
 from bayesirt.data.labels import combine
 from bayesirt.data.responses import Responses
 from bayesirt.design.design import Design
@@ -41,6 +41,9 @@ def _completed(design: Design, rows: Any) -> pd.DataFrame:
     """The columns that the model reads. Those left out are looked up for known persons and items."""
     data = design.data
     frame = (rows.to_frame() if isinstance(rows, Responses) else as_frame(rows)).rename(columns=data.id_names)
+    parts = data.layout.person_columns
+    if len(parts) > 1 and "person" not in frame and set(parts) <= set(frame):
+        frame = frame.assign(person=id_column(frame, parts))
     terms = [term for predictor in design.predictors.values() for term in predictor]
     covariates = {name for term in terms for name in term.columns.intersection(term.encoding.example)}
     covariates |= set(design.traits.columns if design.traits else ())

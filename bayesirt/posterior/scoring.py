@@ -26,7 +26,7 @@ from bayesirt.predictors import Values, at_items, evaluate
 
 def require_population(design: Design, action: str) -> None:
     if design.fixed_persons or design.own is None:
-        raise ModelError(f"This model has no population of persons, so it cannot {action}. Fit it with (1|person).")
+        raise ModelError(f"This model has no population of persons, for want of (1|person), so it cannot {action}.")
 
 
 def anonymous(design: Design, values: Values) -> tuple[Design, dict[str, np.ndarray]]:

@@ -138,7 +138,7 @@ def priors(design: Design) -> pd.DataFrame:
         add(variable.name, list(map(str, variable.labels)), variable.priors, on)
     for effects in design.effects:
         on = _LINKS.get(effects.parameter, "{}").format(effects.parameter)
-        if design.fixed_persons and effects.name == OWN:
+        if design.fixed_persons and effects.name == OWN and not effects.estimated[0]:
             rows.append((OWN, f"Normal(mu=0, sigma={effects.sds[0]:g})", "ability, about the persons' mean"))
             continue
         add(effects.sd_name, list(effects.labels), effects.sds, f"SD of {on} over {effects.group}")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import jinja2
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
@@ -19,7 +20,7 @@ from bayesirt import plot
 from bayesirt.design.design import Design
 from bayesirt.posterior.checks import MAX_PAIRED_ITEMS
 from bayesirt.present import describe
-from bayesirt.summary import as_html
+from bayesirt.summary import as_html, percent
 
 if TYPE_CHECKING:
     from bayesirt.api.fit import Fit
@@ -66,7 +67,9 @@ def _flagged(caption: str, what: str, table: pd.DataFrame, show: bool = True) ->
     note = f"{len(flagged):,} of {len(table):,} {what} are flagged; where the model holds, at most 5% would be."
     if show and len(flagged) > _SHOWN_FLAGS:
         note += f" The {_SHOWN_FLAGS} clearest follow."
-        flagged = flagged.loc[flagged.filter(regex="(^|_)p$").min(axis=1).nsmallest(_SHOWN_FLAGS).index]
+        # Many share the smallest p-value that the replicates can give, so the statistic breaks ties.
+        size = (flagged.iloc[:, 0] - table.iloc[:, 0].median()).abs()
+        flagged = flagged.iloc[np.lexsort((-size, flagged.filter(regex="(^|_)p$").min(axis=1)))[:_SHOWN_FLAGS]]
     return caption, note, flagged if show else flagged[:0]
 
 
@@ -136,7 +139,7 @@ def report(fit: "Fit", persons: bool, ci_prob: float) -> str:
             data=fit.data._summary().facts,
             model=describe.model_facts(design),
             priors=rendered([("Priors", "", describe.priors(design))]),
-            width=f"{ci_prob * 100:.4g}%",
+            width=percent(ci_prob),
             estimates=rendered(_estimates(fit, persons, ci_prob)),
             checks=rendered(_checks(fit, persons, ci_prob)),
             figures=list(_figures(fit, ci_prob)),

@@ -1,33 +1,16 @@
 """What is measured of each replication, and the summary over them."""
 
-import hashlib
-import json
-import time
-import warnings
-from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, as_completed
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from rich.console import Console
-from rich.progress import track
 from scipy.optimize import linear_sum_assignment
 
 from bayesirt.api.fit import Fit
-from bayesirt.api.model import Model
-from bayesirt.data.responses import Responses
-from bayesirt.design.build import build_design
-from bayesirt.errors import ConvergenceWarning, DataError, DataWarning, ModelError, warn
 from bayesirt.naming import CLASS
 from bayesirt.posterior.draws import describe, level
-from bayesirt.storage.atomic import replacing
-from bayesirt.storage.plain import decode, encode, spec_to_json
 from bayesirt.summary import Summarised, Summary
 
 COLUMNS = ["parameter", "truth", "mean", "sd", "lower", "upper"]
@@ -59,7 +42,9 @@ def recovery(fit: Fit, truth: xr.Dataset, ci_prob: float | None = None) -> pd.Da
         `parameter`, `truth`, `mean`, `sd`, `lower` and `upper`.
     """
     posterior = fit.posterior.dataset(fit.posterior.values)
-    posterior = posterior.drop_vars([e.name for e in fit.posterior.design.effects if e.personal] + ["ability"], errors="ignore")
+    posterior = posterior.drop_vars(
+        [e.name for e in fit.posterior.design.effects if e.personal] + ["ability"], errors="ignore"
+    )
     if CLASS in posterior.dims and posterior.sizes[CLASS] == truth.sizes.get(CLASS):
         posterior = posterior.isel({CLASS: class_order(posterior, truth)}).assign_coords({CLASS: truth[CLASS]})
     tables = []
@@ -103,7 +88,9 @@ class Results(Summarised):
             `posterior_sd`, `coverage`, and the number of `replications`.
         """
         rows = self.estimates if unconverged else self.estimates[self.estimates["status"] == "converged"]
-        rows = rows.assign(error=rows["mean"] - rows["truth"], covered=rows["truth"].between(rows["lower"], rows["upper"]))
+        rows = rows.assign(
+            error=rows["mean"] - rows["truth"], covered=rows["truth"].between(rows["lower"], rows["upper"])
+        )
         return rows.groupby("parameter", sort=False).agg(
             truth=("truth", "mean"),
             bias=("error", "mean"),
@@ -118,5 +105,3 @@ class Results(Summarised):
         counts = {status: f"{n:,}" for status, n in self.runs["status"].value_counts().items()}
         tables = {"Recovery": self.summary()} if set(COLUMNS) <= set(self.estimates) else {}
         return Summary(f"Study of {len(self.runs):,} replications", counts, tables)
-
-

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +16,15 @@ import pandas as pd
 import xarray as xr
 from rich.console import Console
 from rich.progress import track
-from scipy.optimize import linear_sum_assignment
 
 from bayesirt.api.fit import Fit
 from bayesirt.api.model import Model
 from bayesirt.data.responses import Responses
 from bayesirt.design.build import build_design
 from bayesirt.errors import ConvergenceWarning, DataError, DataWarning, ModelError, warn
-from bayesirt.naming import CLASS
-from bayesirt.posterior.draws import describe, level
+from bayesirt.posterior.draws import level
 from bayesirt.storage.atomic import replacing
 from bayesirt.storage.plain import decode, encode, spec_to_json
-from bayesirt.summary import Summarised, Summary
-
 from bayesirt.studies.results import COLUMNS, Results, recovery
 
 type Measure = Callable[[Fit, xr.Dataset], pd.DataFrame]
@@ -76,7 +71,9 @@ class Study:
             data, truth, seed = self._simulated(number)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 warnings.simplefilter("ignore", DataWarning)
-                fit = Model(build_design(self.model.design.spec, data)).fit(**{**self.fit, "seed": seed, "progressbar": False})
+                fit = Model(build_design(self.model.design.spec, data)).fit(
+                    **{**self.fit, "seed": seed, "progressbar": False}
+                )
             if not fit.posterior.record.finished:
                 raise KeyboardInterrupt
             found = {
@@ -86,7 +83,12 @@ class Study:
                 "table": (self.measure or partial(recovery, ci_prob=self.ci_prob))(fit, truth),
             }
         except Exception as error:
-            found = {"status": "failed", "message": f"{type(error).__name__}: {error}", "gradients": 0, "table": pd.DataFrame()}
+            found = {
+                "status": "failed",
+                "message": f"{type(error).__name__}: {error}",
+                "gradients": 0,
+                "table": pd.DataFrame(),
+            }
         return found | {"replication": number, "seconds": time.perf_counter() - start}
 
     def _fingerprint(self) -> str:
@@ -94,13 +96,20 @@ class Study:
         data, _, _ = self._simulated(0)
         settings = {name: value for name, value in sorted(self.fit.items()) if name != "cores"}
         measure = getattr(getattr(self.measure, "func", self.measure), "__qualname__", "")
-        given = {name: np.round(own, 9) if isinstance(own, np.ndarray) else own for name, own in self.parameters.items()}
+        given = {
+            name: np.round(own, 9) if isinstance(own, np.ndarray) else own for name, own in self.parameters.items()
+        }
         described = [spec_to_json(self.model.design.spec), str(given), settings, self.seed, self.ci_prob, measure]
         rows = pd.util.hash_pandas_object(data.to_frame()).to_numpy()
         return hashlib.sha256(json.dumps(described, default=str).encode() + rows.tobytes()).hexdigest()
 
     def run(
-        self, replications: int, folder: str | Path | None = None, *, executor: Executor | None = None, progressbar: bool = True
+        self,
+        replications: int,
+        folder: str | Path | None = None,
+        *,
+        executor: Executor | None = None,
+        progressbar: bool = True,
     ) -> Results:
         """Run the replications that `folder` does not hold yet.
 
@@ -126,7 +135,9 @@ class Study:
         futures = {executor.submit(self.replicate, number): number for number in waiting} if executor else {}
         ended = (_outcome(f, futures[f]) for f in as_completed(futures)) if executor else map(self.replicate, waiting)
         try:
-            for found in track(ended, "Replications", len(waiting), console=Console(stderr=True), disable=not progressbar):
+            for found in track(
+                ended, "Replications", len(waiting), console=Console(stderr=True), disable=not progressbar
+            ):
                 done[found["replication"]] = store.write(found)
         finally:
             for future in futures:
@@ -135,8 +146,15 @@ class Study:
         records = [done[number] for number in range(replications)]
         runs = pd.DataFrame(records).drop(columns="table").set_index("replication")
         if len(failed := runs[runs["status"] == "failed"]):
-            warn(f"{len(failed)} of {replications} replications failed. The first: {failed['message'].iloc[0]}", UserWarning)
-        tables = [own["table"].assign(replication=own["replication"], status=own["status"]) for own in records if len(own["table"])]
+            warn(
+                f"{len(failed)} of {replications} replications failed. The first: {failed['message'].iloc[0]}",
+                UserWarning,
+            )
+        tables = [
+            own["table"].assign(replication=own["replication"], status=own["status"])
+            for own in records
+            if len(own["table"])
+        ]
         return Results(runs, pd.concat(tables or [pd.DataFrame(columns=[*COLUMNS, "status"])], ignore_index=True))
 
 
@@ -147,7 +165,14 @@ def _outcome(future: Any, number: int) -> dict[str, Any]:
     if not isinstance(error, Exception):
         raise error
     message = f"{type(error).__name__}: {error}"
-    return {"status": "failed", "message": message, "gradients": 0, "table": pd.DataFrame(), "replication": number, "seconds": 0.0}
+    return {
+        "status": "failed",
+        "message": message,
+        "gradients": 0,
+        "table": pd.DataFrame(),
+        "replication": number,
+        "seconds": 0.0,
+    }
 
 
 @dataclass(frozen=True)
