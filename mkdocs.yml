@@ -20,8 +20,6 @@ nav:
   - limitations.md
   - validation.md
   - performance.md
-  - paper-2003.md
-  - paper-2000.md
   - internals.md
   - api.md
 markdown_extensions: [tables, fenced_code]

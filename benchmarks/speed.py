@@ -38,7 +38,8 @@ def measure(workload: str, method: str) -> tuple[float, str]:
     rate = float(np.median([run.ess / run.seconds for run in runs]))
     return rate, (
         f"{rate:8.2f} ESS/s, sampling {np.median([run.seconds for run in runs]):6.1f} s, whole call {walls[0]:6.1f} s "
-        f"(set-up {walls[0] - runs[0].seconds:4.1f}), converged {all(run.converged for run in runs)}, {peak_gigabytes():.1f} GB"
+        f"(set-up {walls[0] - runs[0].seconds:4.1f}), converged {all(run.converged for run in runs)}, "
+        f"{peak_gigabytes():.1f} GB"
     )
 
 

@@ -67,8 +67,9 @@ def compare(name: str) -> None:
     )
     check(
         z.abs().max() < limit,
-        f"{name} ({tuned.path}): {len(z)} differences, RMS {np.sqrt((z**2).mean()):.2f} and at most {z.abs().max():.1f} "
-        f"Monte Carlo errors {z.abs().idxmax()[:2]}; the intercept's SD {' against '.join(f'{sd:.3f}' for sd in intercepts)}",
+        f"{name} ({tuned.path}): {len(z)} differences, RMS {np.sqrt((z**2).mean()):.2f} and at most "
+        f"{z.abs().max():.1f} Monte Carlo errors {z.abs().idxmax()[:2]}; "
+        f"the intercept's SD {' against '.join(f'{sd:.3f}' for sd in intercepts)}",
     )
 
 

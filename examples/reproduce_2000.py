@@ -45,7 +45,7 @@ def simulate(persons: int, equal: bool, seed: int) -> tuple[irt.Responses, xr.Da
 
 
 def measure(fit: irt.Fit, truth: xr.Dataset) -> pd.DataFrame:
-    """The paper's deviances, true less estimated, with the classes matched to the truth; and the share assigned rightly."""
+    """The paper's deviances, true less estimated, with classes matched to the truth; and the share right."""
     items = fit.items()
     found = {name: items[name].to_numpy().reshape(len(ITEMS), 2).T for name in truth}
     order = min(([0, 1], [1, 0]), key=lambda own: sum(((found[name][own] - truth[name]) ** 2).sum() for name in truth))

@@ -102,9 +102,7 @@ def coverage(model: irt.Model, replications: int, folder: Path, options: dict) -
     print(f"\nModel 4 over {replications} simulated replications: {results.runs['status'].value_counts().to_dict()}")
     print(results.summary().filter(regex="_coef|_sd$", axis=0).round(3).to_string())
     upper = results.estimates.query("parameter == 'easiness_target_sd'")["upper"]
-    print(
-        f"No interval covers the target SD of 0. Its upper bound: median {upper.median():.2f}, at most {upper.max():.2f}"
-    )
+    print(f"The upper bound of the target SD, whose truth is 0: median {upper.median():.2f}, at most {upper.max():.2f}")
     for name in ("easiness", "ability_school_effect"):
         print(f"Coverage of {name}: {results.summary().filter(like=f'{name}[', axis=0)['coverage'].mean():.3f}")
 

@@ -20,6 +20,7 @@ MAX_R_HAT = 1.01
 MIN_ESS = 400
 MIN_BFMI = 0.3
 MAX_SATURATED = 0.01  # the share of draws that may reach the largest tree depth
+_COLUMNS_AT_ONCE = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,12 +74,13 @@ class Diagnosis(Summarised):
 def convergence(draws: np.ndarray) -> pd.DataFrame:
     """R-hat and ESS for each column of ``[chain, draw, column]``; blank where it is constant."""
     table = pd.DataFrame(np.nan, range(draws.shape[2]), ["r_hat", "ess_bulk", "ess_tail"])
-    varies = np.ptp(draws, axis=(0, 1)) > 0
-    if varies.any() and draws.shape[1] >= 4:
-        array = xr.DataArray(np.moveaxis(draws[..., varies], 2, 0).copy(), dims=("column", "chain", "draw"))
+    varying = np.flatnonzero(np.ptp(draws, axis=(0, 1)) > 0) if draws.shape[1] >= 4 else np.zeros(0, dtype=int)
+    for start in range(0, len(varying), _COLUMNS_AT_ONCE):
+        columns = varying[start : start + _COLUMNS_AT_ONCE]
+        array = xr.DataArray(np.moveaxis(draws[..., columns], 2, 0).copy(), dims=("column", "chain", "draw"))
         with np.errstate(all="ignore"):
             found = azs.rhat(array), azs.ess(array, method="bulk"), azs.ess(array, method="tail")
-        table.loc[varies] = np.column_stack(found)
+        table.loc[columns] = np.column_stack(found)
     return table
 
 
@@ -95,7 +97,7 @@ def parameter_draws(design: Design, values: Values, lead: tuple[int, ...]) -> It
             flat = draws.reshape(*lead, -1)
             # What the sampler moves is kept even where it stood still, which is a fault.
             kept = (np.ptp(flat, axis=(0, 1)) > 0) | (name in design.variables)
-            yield labels[kept], flat[..., kept]
+            yield labels[kept], flat if kept.all() else flat[..., kept]
 
 
 def _weakest_sd(design: Design, table: pd.DataFrame) -> str:

@@ -102,6 +102,7 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
         raise KeyboardInterrupt
     kept = {"chain": np.flatnonzero(lengths >= length), "draw": slice(length)}
     arrays = [tree["posterior"][name].isel(kept).to_numpy() for name in ([POINT] if tuned else target.keep)]
+    del tree  # with many parameters it is as large as all that follows
     draws = dict(zip(target.keep, tuned.expand(target.model, *arrays) if tuned else arrays, strict=True))
     statistics = statistics.isel(kept).assign_coords(chain=np.arange(len(kept["chain"])))  # type: ignore[arg-type]
     return Trace(

@@ -53,7 +53,7 @@ def contrast(
     name, levels, draws = level_draws(posterior, group, parameter)
     if unknown := [level for level in (first, second) if level not in levels]:
         raise DataError(
-            f"There is no {group} {listing(map(repr, unknown))}. They look like {listing(map(repr, levels[:3].tolist()))}."
+            f"There is no {group} {listing(map(repr, unknown))}. Some are {listing(map(repr, levels[:3].tolist()))}."
         )
     difference = draws[:, [levels.get_loc(first)]] - draws[:, [levels.get_loc(second)]]
     table = describe(difference, ci_prob).assign(p_positive=(difference > 0).mean())

@@ -96,7 +96,7 @@ def load(path: str | Path) -> tuple[Posterior, Diagnosis]:
                 raise DataError(f"{path} is a netCDF file, but not a fit saved by bayesirt.")
             if (version := tree["bayesirt"].attrs["format_version"]) > FORMAT_VERSION:
                 raise DataError(
-                    f"{path} has format version {version}, newer than this release's {FORMAT_VERSION}. Upgrade bayesirt."
+                    f"{path} has format version {version}, newer than this release reads. Upgrade bayesirt."
                 )
             return _restored(tree)
     except (DataError, MemoryError):

@@ -1,0 +1,47 @@
+"""How long a user waits in a new process, with empty and with warm disk caches: python -m benchmarks.waiting"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+FIT = """
+import os, time
+from unittest import mock
+import bayesirt as irt
+
+def build(table):
+    data = irt.Responses.from_long(table, response="y")
+    return irt.rasch(data, "anger + gender + (1|person)", "btype + situ + mode + (1|item)")
+
+table = irt.datasets.verbal_aggression()
+fit = build(table).fit(seed=1, progressbar=False)
+fit.coefficients(), fit.variances(), fit.items(), fit.persons()
+print(f"  the README's fit, from start to tables: {time.time() - float(os.environ['STARTED']):.1f} s")
+
+start = time.time()
+with mock.patch("nutpie.sample", side_effect=SystemExit):
+    try:
+        build(table[table["person"] > 100]).fit(seed=1, progressbar=False)
+    except SystemExit:
+        print(f"  a second fit, on other data, starts sampling after {time.time() - start:.2f} s")
+"""
+
+
+def timed(*arguments: str, **variables: str) -> float:
+    start = time.time()
+    environment = os.environ | variables | {"STARTED": str(start)}
+    subprocess.run(
+        [sys.executable, *arguments], env=environment, check=True, stdout=None if variables else subprocess.DEVNULL
+    )
+    return time.time() - start
+
+
+if __name__ == "__main__":
+    print(f"import bayesirt: {timed('-c', 'import bayesirt'):.2f} s")
+    print(f"bayesirt --help: {timed('-m', 'bayesirt', '--help'):.2f} s")
+    with tempfile.TemporaryDirectory() as caches:
+        for state in ("cold", "warm"):
+            print(state, flush=True)
+            timed("-c", FIT, NUMBA_CACHE_DIR=caches, PYTENSOR_FLAGS=f"base_compiledir={caches}")
