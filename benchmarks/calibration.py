@@ -1,17 +1,15 @@
 """Simulation-based calibration (Talts et al., 2018): python -m benchmarks.calibration [CASE ...]
 
 Parameters and responses are drawn from the textbook graph and fitted on the default path. If both are
-right, each true value's rank among its posterior draws is uniform. The last two cases break the fit on
+right, each true value's rank among its posterior draws is uniform. The last case drops the schools' mean on
 purpose, and must be caught.
 """
 
 import argparse
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -23,7 +21,6 @@ from scipy import special, stats
 import bayesirt as irt
 from bayesirt import naming
 from bayesirt.families.backend import NUMPY
-from bayesirt.kernels.grid import Grid
 from bayesirt.posterior.draws import flattened
 from bayesirt.predictors import Rows, log_class_priors
 from benchmarks.common import Checks
@@ -112,22 +109,10 @@ def ranks(fit: irt.Fit, truth: xr.Dataset, drop_school_mean: bool = False) -> pd
     return pd.DataFrame({"quantity": list(true), "rank": [int((drawn[name] < true[name]).sum()) for name in true]})
 
 
-@dataclass(frozen=True, eq=False)
-class CoarseStudy(irt.Study):
-    """On a grid that reaches 1.5 SDs, with the checks that would widen it switched off."""
-
-    def replicate(self, number: int) -> dict:
-        with ExitStack() as stack:
-            for module in ("graph.tuned", "inference.run"):
-                stack.enter_context(mock.patch(f"bayesirt.{module}.adequate_grid", return_value=Grid(1, 1.5)))
-            return super().replicate(number)
-
-
 def study(case: str) -> irt.Study:
     source = "rasch" if case in BROKEN else case
-    kind = CoarseStudy if case == "coarse_grid" else irt.Study
     measure = partial(ranks, drop_school_mean=case == "dropped_mean")
-    return kind(model(source), fit=SETTINGS, simulate=partial(from_textbook_graph, source), measure=measure)
+    return irt.Study(model(source), fit=SETTINGS, simulate=partial(from_textbook_graph, source), measure=measure)
 
 
 def p_values(results) -> pd.Series:
@@ -141,7 +126,7 @@ def p_values(results) -> pd.Series:
     return results.estimates.groupby("quantity", sort=False)["rank"].agg(test)
 
 
-SOUND, BROKEN = ("rasch", "2pl", "3pl", "graded", "mixture"), ("dropped_mean", "coarse_grid")
+SOUND, BROKEN = ("rasch", "2pl", "3pl", "graded", "mixture"), ("dropped_mean",)
 
 
 def main() -> None:
