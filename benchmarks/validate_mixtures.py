@@ -99,5 +99,28 @@ def false_classes() -> None:
     check(found >= 4, f"400 persons and a useless collateral variable: {found} of 5 say empty or not separated")
 
 
+def comparison() -> None:
+    """Among Rasch, 2PL and two to four Rasch classes, LOO puts the true model first or within 2 SE."""
+    rng, layout = np.random.default_rng(0), irt.Responses.design(500, 12)
+    models = {"Rasch": irt.rasch, "2PL": irt.two_pl}
+    models |= {f"{k} classes": lambda data, k=k: irt.mixture(irt.rasch(data), k) for k in (2, 3, 4)}
+    truths = {
+        "Rasch": {"easiness": np.linspace(-1.5, 1.5, 12), "ability_person_sd": 1},
+        "2PL": {"easiness": np.linspace(-1.5, 1.5, 12), "discrimination": np.tile([0.5, 2.0], 6)},
+        "3 classes": {"easiness": rng.choice([-1.5, 1.5], (3, 12)), "ability_person_sd": 1, "class_share": 1 / 3},
+    }
+    for name, truth in truths.items():
+        data = models[name](layout).simulate(1, truth).data
+        with warnings.catch_warnings(action="ignore"):
+            table = irt.compare(
+                {key: build(data).fit(seed=1, chains=2, draws=500, progressbar=False) for key, build in models.items()}
+            )
+        behind, error = abs(table.loc[name, "elpd_diff"]), table.loc[name, "dse"]
+        check(
+            behind <= 2 * error,
+            f"true {name}: {table.index[0]} is first; the truth is {behind:.1f} behind (SE {error:.1f})",
+        )
+
+
 if __name__ == "__main__":
-    check.run({part.__name__: part for part in (best_mode, assignment, three_classes, false_classes)})
+    check.run({part.__name__: part for part in (best_mode, assignment, three_classes, false_classes, comparison)})

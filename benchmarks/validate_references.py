@@ -104,7 +104,13 @@ def mode_against_mirt(name: str, data: irt.Responses) -> float:
     if name.endswith("3pl"):
         options["guessing"], priors["guessing_coef"] = "0 + item", irt.Prior("Normal", mu=-1.4, sigma=0.5)
     graph = MIRT[name](data, **options, priors=priors).to_pymc()
-    mode = pm.find_MAP(model=graph, progressbar=False, options={"ftol": 1e-15, "gtol": 1e-7, "maxiter": 5000})
+    mode = pm.find_MAP(
+        model=graph,
+        progressbar=False,
+        jitter=False,
+        return_inferencedata=False,
+        options={"ftol": 1e-15, "gtol": 1e-7, "maxiter": 5000},
+    )
     steps = mode["easiness"].reshape(len(data.items), -1)
     steps = steps.cumsum(axis=1) if name.endswith("gpcm") else steps
     ours = {"a": mode["discrimination"], "d": steps[:, 0], "g": mode.get("guessing")}
