@@ -13,7 +13,8 @@ from bayesirt import families
 from bayesirt.kernels import slots
 from bayesirt.kernels.packing import part
 from bayesirt.kernels.sums import add_up
-from bayesirt.numerics import jit
+from bayesirt.lanes import WIDTH
+from bayesirt.numerics import exp, jit
 
 # A smaller SD is integrated as this one, which adds 1e-6 to the persons' variance at most.
 MIN_LOG_SD = float(np.log(1e-3))
@@ -48,7 +49,7 @@ def _curvature(items: np.ndarray, ints: np.ndarray) -> float:
     bounds = np.empty(starts[-1])
     sharpest = longest = 0.0
     for cell in range(len(categories)):
-        bound = np.exp(2 * items[slots.LOG_SLOPE, cell]) * families.information_bound(family, categories[cell])
+        bound = exp(2 * items[slots.LOG_SLOPE, cell]) * families.information_bound(family, categories[cell])
         bounds[starts[cell] : starts[cell + 1]] = bound
         sharpest = max(sharpest, bound)
     for total in add_up(ints, slots.PATTERNS, bounds):
@@ -76,9 +77,9 @@ def lay_nodes(
             mean, log_sd = persons[k, slots.MEAN, cell], max(persons[k, slots.LOG_SD, cell], MIN_LOG_SD)
             low, high, narrow, wide = min(low, mean), max(high, mean), min(narrow, log_sd), max(wide, log_sd)
         step = 1 / (fineness * np.sqrt(np.exp(-2 * narrow) + _curvature(items[k], ints)))
-        # Whole multiples of 8 keep the loops over a window in vector instructions.
-        width = 8 * np.ceil((2 * reach * np.exp(wide) / step + 1) / 8)
-        span = np.rint((high - low) / step) + width
+        # The kernels read nodes a whole set of lanes at a time.
+        width = WIDTH * np.ceil((2 * reach * np.exp(wide) / step + 1) / WIDTH)
+        span = WIDTH * np.ceil(np.rint((high - low) / step) / WIDTH) + width
         if not (width < _MAX_WINDOW and min(span, n_cells * width) * n_rows < _MAX_TABLE):
             return np.empty(0), edges, first, widths
         # Cells share one lattice, unless they lie so far apart that a window each takes fewer nodes.

@@ -13,10 +13,24 @@ from bayesirt.kernels.grid import MIN_LOG_SD, lay_nodes
 from bayesirt.kernels.interpolated import sum_patterns
 from bayesirt.kernels.packing import part
 from bayesirt.kernels.sums import add_up, hand_down
-from bayesirt.kernels.weights import cell_priors, weigh
-from bayesirt.numerics import exp, fast, jit
+from bayesirt.kernels.weights import cell_priors, tally, weigh
+from bayesirt.lanes import WIDTH, load, repeated, store, sum_of
+from bayesirt.numerics import aligned, exp, fast, jit, log
 
 u64 = np.uint64  # an unsigned index needs no check for wrapping round, which would stop vectorisation
+
+
+@fast(forceinline=True)
+def _tabulate_wrong(
+    slope: float, intercept: float, nodes: np.ndarray, at: int, table: np.ndarray, slopes: np.ndarray
+) -> None:
+    """`families.curve` for a wrong answer without guessing. With a shortcut, that is each cell's one row."""
+    for q in range(0, len(nodes), WIDTH):
+        logit = slope * load(nodes, q) + intercept
+        capped = min(logit, 50.0)  # beyond which the log-probability is minus the logit
+        total = 1.0 + exp(capped)
+        store(table, at + q, (capped - logit) - log(total))
+        store(slopes, at + q, 1.0 / total - 1.0)
 
 
 @fast
@@ -29,18 +43,22 @@ def tabulate(
     pairs = part(ints, ints, slots.PATTERNS)
     n_extras = items.shape[1] - slots.EXTRAS
     n_own = n_extras + (family != families.BINARY)
-    table = np.empty((len(scores) + len(pairs) // 2, len(nodes)))
+    table = aligned(len(scores) + len(pairs) // 2, len(nodes))
     slopes = np.empty((len(scores), 1 + n_own, len(nodes)))
     extras, own, work = np.empty(n_extras), np.empty(n_own), np.empty((2 + n_own, len(nodes)))
+    n, only_wrong = len(nodes), part(ints, ints, slots.SHAPE)[slots.SHORTCUT] != slots.NO_SHORTCUT
     for k in range(len(items)):
         base = u64(edges[k])
         logit = np.empty(edges[k + 1] - edges[k])
         for cell in range(len(categories)):
+            slope = exp(items[k, slots.LOG_SLOPE, cell])
+            intercept = slope * items[k, slots.SHIFT, cell] + items[k, slots.EASINESS, cell]
+            if only_wrong:
+                _tabulate_wrong(slope, intercept, nodes, cell * n, table, slopes)
+                continue
             for j in range(n_extras):
                 extras[j] = items[k, slots.EXTRAS + j, cell]
             used = families.prepare(family, extras, categories[cell], own)
-            slope = np.exp(items[k, slots.LOG_SLOPE, cell])
-            intercept = slope * items[k, slots.SHIFT, cell] + items[k, slots.EASINESS, cell]
             for q in range(u64(len(logit))):
                 logit[q] = slope * nodes[base + q] + intercept
             for row in range(u64(starts[cell]), u64(starts[cell + 1])):
@@ -51,9 +69,9 @@ def tabulate(
                     for q in range(u64(len(logit))):
                         slopes[row, j, base + q] = work[1 + j, q]
     for j in range(len(pairs) // 2):
-        both, left, right = table[len(scores) + j], table[pairs[2 * j]], table[pairs[2 * j + 1]]
-        for q in range(len(nodes)):
-            both[q] = left[q] + right[q]
+        both, left, right = (len(scores) + j) * n, pairs[2 * j] * n, pairs[2 * j + 1] * n
+        for q in range(0, n, WIDTH):
+            store(table, both + q, load(table, left + q) + load(table, right + q))
     return table, slopes
 
 
@@ -70,30 +88,29 @@ def _pull_table(
     """From the expected number of persons in each row at each node to the gradient by the item table."""
     family, categories = part(ints, ints, slots.SHAPE)[slots.FAMILY], part(ints, ints, slots.CATEGORIES)
     starts, pairs = part(ints, ints, slots.ROW_STARTS), part(ints, ints, slots.PATTERNS)
+    n, depth = len(nodes), slopes.shape[1]
     for j in range(len(pairs) // 2 - 1, -1, -1):
-        both = expected[len(slopes) + j]
-        for side in range(2):
-            half = expected[pairs[2 * j + side]]
-            for q in range(len(nodes)):
-                half[q] += both[q]
+        both, left, right = (len(slopes) + j) * n, pairs[2 * j] * n, pairs[2 * j + 1] * n
+        for q in range(0, n, WIDTH):
+            store(expected, left + q, load(expected, left + q) + load(expected, both + q))
+            store(expected, right + q, load(expected, right + q) + load(expected, both + q))
     n_extras = items.shape[1] - slots.EXTRAS
     extras, by_extras, by_own = np.empty(n_extras), np.empty(n_extras), np.empty(slopes.shape[1] - 1)
     for k in range(len(items)):
         for cell in range(len(categories)):
             used = n_extras if family == families.BINARY else categories[cell] - 1
             by_own[:], by_extras[:] = 0.0, 0.0
-            by_logit = moment = 0.0
-            for row in range(u64(starts[cell]), u64(starts[cell + 1])):
-                for q in range(u64(edges[k]), u64(edges[k + 1])):
-                    weight = expected[row, q] * slopes[row, 0, q]
-                    by_logit += weight
-                    moment += weight * nodes[q]
+            by_logits = moments = repeated(0.0)
+            for row in range(starts[cell], starts[cell + 1]):
+                for q in range(edges[k], edges[k + 1], WIDTH):
+                    weight = load(expected, row * n + q) * load(slopes, row * depth * n + q)
+                    by_logits, moments = by_logits + weight, moments + weight * load(nodes, q)
                 for j in range(used):
-                    total = 0.0
-                    for q in range(u64(edges[k]), u64(edges[k + 1])):
-                        total += expected[row, q] * slopes[row, 1 + j, q]
-                    by_own[j] += total
-            slope = np.exp(items[k, slots.LOG_SLOPE, cell])
+                    total = repeated(0.0)
+                    for q in range(edges[k], edges[k + 1], WIDTH):
+                        total = total + load(expected, row * n + q) * load(slopes, (row * depth + 1 + j) * n + q)
+                    by_own[j] += sum_of(total)
+            slope, by_logit, moment = exp(items[k, slots.LOG_SLOPE, cell]), sum_of(by_logits), sum_of(moments)
             by_items[k, slots.LOG_SLOPE, cell] += slope * (moment + by_logit * items[k, slots.SHIFT, cell])
             by_items[k, slots.SHIFT, cell] += slope * by_logit
             by_items[k, slots.EASINESS, cell] += by_logit
@@ -121,8 +138,9 @@ def _sum_units(
     counts = part(floats, ints, slots.UNIT_COUNT)
     priors = cell_priors(persons, nodes, edges)
     n_classes = len(persons)
-    expected, by_totals = np.zeros(table.shape), np.zeros(len(counts))
-    weights, found = np.empty((n_classes, widths.max())), np.empty((n_classes, 4))
+    expected, by_totals = aligned(*table.shape), np.zeros(len(counts))
+    expected.fill(0.0)
+    weights, found = aligned(n_classes, widths.max()), np.empty((n_classes, 4))
     value, done = 0.0, np.zeros(len(starts) - 1, np.bool_)
     if part(ints, ints, slots.SHAPE)[slots.INTERPOLATE]:
         value = sum_patterns(
@@ -156,7 +174,7 @@ def _sum_units(
         for k in range(n_classes):
             found[k, 0] = exp(found[k, 0] - best) if n_classes > 1 else 1.0
             mass += found[k, 0] * found[k, 1]
-        value += counts[unit] * (best + np.log(mass))
+        value += counts[unit] * (best + log(mass))
         for k in range(n_classes):
             scale, precision = counts[unit] * found[k, 0] / mass, priors[k, 0, cell]
             members = scale * found[k, 1]
@@ -164,11 +182,7 @@ def _sum_units(
             by_persons[k, slots.LOG_SD, cell] += scale * found[k, 3] - members
             by_persons[k, slots.MEMBERSHIP, cell] += members - counts[unit] * priors[k, 1, cell]
             by_totals[unit] += members * persons[k, slots.MEAN, cell] + scale * found[k, 2] / precision
-            base = u64(first[k, cell])
-            for at in range(u64(start), u64(stop)):
-                row = u64(parts[at])
-                for q in range(u64(widths[k])):
-                    expected[row, base + q] += scale * weights[u64(k), q]
+            tally(expected, parts, start, stop, first[k, cell], widths[k], scale, weights, k)
     for k in range(n_classes):
         for at in range(persons.shape[2]):
             if persons[k, slots.LOG_SD, at] < MIN_LOG_SD:

@@ -9,8 +9,8 @@ import numpy as np
 
 from bayesirt.kernels import slots
 from bayesirt.kernels.packing import part
-from bayesirt.kernels.weights import weigh
-from bayesirt.numerics import fast
+from bayesirt.kernels.weights import tally, weigh
+from bayesirt.numerics import aligned, fast, log
 
 u64 = np.uint64
 # The lattice's spacing times the prior SD, which bounds every posterior SD. It leaves errors near 1e-8.
@@ -62,13 +62,13 @@ def sum_patterns(
             continue
         origin = np.floor(low) - 2
         size = int(high - origin) + 4
-        weights, found, shares = np.empty((size, n_nodes)), np.empty((4, size)), np.zeros(size)
+        weights, found, shares = aligned(size, n_nodes), np.empty((4, size)), np.zeros(size)
         for j in range(size):
             at = (origin + j) * spacing
             top, mass, moment, second = weigh(
                 table, parts, starts[pattern], starts[pattern + 1], nodes, 0, n_nodes, centre, precision, at, weights, j
             )
-            found[0, j], found[1, j], found[2, j], found[3, j] = top + np.log(mass), moment / mass, second / mass, mass
+            found[0, j], found[1, j], found[2, j], found[3, j] = top + log(mass), moment / mass, second / mass, mass
         for unit in range(first, stop):
             place, cell, count = places[unit] - origin, u64(cells[unit]), counts[unit]
             below = max(int(place), 2)
@@ -84,10 +84,8 @@ def sum_patterns(
         for j in range(size):
             value += shares[j] * found[0, j]
             by_log_sd += shares[j] * found[2, j]
-            for entry in range(starts[pattern], starts[pattern + 1]):
-                row, own, scale = expected[parts[entry]], weights[j], shares[j] / found[3, j]
-                for q in range(n_nodes):
-                    row[q] += scale * own[q]
+            scale = shares[j] / found[3, j]
+            tally(expected, parts, starts[pattern], starts[pattern + 1], 0, n_nodes, scale, weights, j)
         done[pattern] = True
     # All cells have one SD, so only the sum of their gradients by it matters.
     by_persons[0, slots.LOG_SD, 0] += by_log_sd

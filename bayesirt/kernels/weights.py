@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesirt.kernels import slots
 from bayesirt.kernels.grid import MIN_LOG_SD
+from bayesirt.lanes import WIDTH, load, max_of, repeated, store, sum_of
 from bayesirt.numerics import exp, fast, jit
 
 u64 = np.uint64
@@ -57,23 +58,41 @@ def weigh(
     Returns the log of that scale, and the weights' sums times 1, z and z squared, for
     ``z = (node - mean) * precision``.
     """
-    base, row = u64(first), u64(k)
-    for q in range(u64(width)):
-        z = (nodes[base + q] - mean) * precision
-        weights[row, q] = total * nodes[base + q] - 0.5 * z * z
-    for at in range(u64(start), u64(stop)):
-        own = u64(parts[at])
-        for q in range(u64(width)):
-            weights[row, q] += table[own, base + q]
-    top = -1e300
-    for q in range(u64(width)):
-        top = max(top, weights[row, q])
-    mass = first_moment = second_moment = 0.0
-    for q in range(u64(width)):
-        z = (nodes[base + q] - mean) * precision
-        weight = exp(weights[row, q] - top)
-        weights[row, q] = weight
-        mass += weight
-        first_moment += weight * z
-        second_moment += weight * z * z
-    return top, mass, first_moment, second_moment
+    row, stride = k * weights.shape[1], table.shape[1]
+    tops = repeated(-1e300)
+    for q in range(0, width, WIDTH):
+        at = load(nodes, first + q)
+        z = (at - mean) * precision
+        logs = total * at - 0.5 * z * z
+        for entry in range(u64(start), u64(stop)):
+            logs = logs + load(table, parts[entry] * stride + first + q)
+        store(weights, row + q, logs)
+        tops = max(tops, logs)
+    top = max_of(tops)
+    mass = first_moment = second_moment = repeated(0.0)
+    for q in range(0, width, WIDTH):
+        z = (load(nodes, first + q) - mean) * precision
+        weight = exp(load(weights, row + q) - top)
+        store(weights, row + q, weight)
+        mass, first_moment, second_moment = mass + weight, first_moment + weight * z, second_moment + weight * z * z
+    return top, sum_of(mass), sum_of(first_moment), sum_of(second_moment)
+
+
+@fast(forceinline=True)
+def tally(
+    expected: np.ndarray,
+    parts: np.ndarray,
+    start: int,
+    stop: int,
+    first: int,
+    width: int,
+    scale: float,
+    weights: np.ndarray,
+    k: int,
+) -> None:
+    """Add ``scale * weights[k]`` to each row of the table that `weigh` read."""
+    row, stride = k * weights.shape[1], expected.shape[1]
+    for entry in range(u64(start), u64(stop)):
+        base = parts[entry] * stride + first
+        for q in range(0, width, WIDTH):
+            store(expected, base + q, load(expected, base + q) + scale * load(weights, row + q))
