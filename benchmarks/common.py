@@ -33,6 +33,11 @@ def real_data(name: str) -> irt.Responses:
     return irt.Responses.from_wide(table, person="person")
 
 
+def caches_in(folder: str) -> dict[str, str]:
+    """The environment variables that move a new process's compiler caches."""
+    return {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+
+
 class Checks:
     """Prints each check as it is made, and ends the script with the number that failed."""
 

@@ -97,7 +97,7 @@ def stan(model: irt.Model, seed: int) -> Run:
         raise ImportError("CmdStan") from error
     data = model.data
     given = {"P": len(data.persons), "I": len(data.items), "y": data.score.reshape(len(data.persons), -1).T.astype(int)}
-    given |= {"school": codes(data.person_table["school"]) + 1, "target": codes(data.item_table["target"]) + 1}
+    given |= {"school": codes(data.person_table["school"]) + 1, "item_target": codes(data.item_table["target"]) + 1}
     for name, parameter in (("pupil", "ability"), ("item", "easiness")):
         given[f"{name}_x"], given[f"{name}_scale"] = centred_covariates(model, parameter)
     with tempfile.TemporaryDirectory() as folder:

@@ -5,14 +5,18 @@ python -m benchmarks.speed [WORKLOAD ...] [--peers textbook numpyro bambi stan]
 
 import argparse
 import multiprocessing
+import os
 import resource
+import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import numpy as np
 
 from benchmarks import peers
+from benchmarks.common import caches_in
 from benchmarks.workloads import SPEED
 
 PEERS = ("numpyro", "textbook", "bambi", "stan")
@@ -43,14 +47,28 @@ def measure(workload: str, method: str) -> tuple[float, str]:
     )
 
 
+def set_up(workload: str) -> float:
+    """Our seconds outside sampling, in a fit of a few draws."""
+    warnings.simplefilter("ignore")
+    model, start = SPEED[workload](), time.perf_counter()
+    fit = model.fit(seed=1, tune=20, draws=20, progressbar=False)
+    return time.perf_counter() - start - fit.posterior.record.seconds
+
+
+def cold_set_up(workload: str) -> float:
+    with tempfile.TemporaryDirectory() as caches, mock.patch.dict(os.environ, caches_in(caches)):
+        return in_new_process(set_up, workload)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", help=", ".join(SPEED))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     arguments = parser.parse_args()
     for workload in arguments.workloads or SPEED:
+        in_new_process(set_up, workload)  # fills the disk caches
         ours, line = in_new_process(measure, workload, "bayesirt")
-        print(f"{workload:10} bayesirt {line}", flush=True)
+        print(f"{workload:10} bayesirt {line}; cold set-up {cold_set_up(workload):.0f} s", flush=True)
         for peer in (peer for peer in arguments.peers if workload == "model_4" or peer not in ("bambi", "stan")):
             try:
                 theirs, line = in_new_process(measure, workload, peer)

@@ -6,6 +6,8 @@ import sys
 import tempfile
 import time
 
+from benchmarks.common import caches_in
+
 FIT = """
 import os, time
 from unittest import mock
@@ -44,4 +46,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as caches:
         for state in ("cold", "warm"):
             print(state, flush=True)
-            timed("-c", FIT, NUMBA_CACHE_DIR=caches, PYTENSOR_FLAGS=f"base_compiledir={caches}")
+            timed("-c", FIT, **caches_in(caches))
