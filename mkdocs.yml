@@ -16,12 +16,16 @@ nav:
   - checks.md
   - command-line.md
   - studies.md
+  - paper-2003.md
+  - paper-2000.md
   - coming-from-r.md
   - limitations.md
   - validation.md
   - performance.md
   - internals.md
   - api.md
+hooks: [docs/hooks.py]
+exclude_docs: "*.py*"
 markdown_extensions: [tables, fenced_code]
 validation:
   omitted_files: warn

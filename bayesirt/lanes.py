@@ -41,8 +41,8 @@ def _smaller(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _define(function: Any, emit: Callable[..., Any]) -> None:
-    type_callable(function)(lambda _: lambda a, b: LANES if (a, b) in pairs else None)
     pairs = (LANES, LANES), (LANES, numba.float64), (numba.float64, LANES)
+    type_callable(function)(lambda _: lambda a, b: LANES if (a, b) in pairs else None)
     for pair in pairs:
         lower_builtin(function, *pair)(lambda _, builder, __, args: emit(builder, *(_spread(builder, a) for a in args)))
 

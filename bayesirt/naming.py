@@ -1,5 +1,6 @@
 """The names, dimensions and labels under which parameters appear, in graphs and in results alike."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from bayesirt.families.backend import NUMPY, Backend
 from bayesirt.predictors import Values, abilities, evaluate, item_parameters, log_class_priors
 
 CLASS = "latent_class"
+_NUMBERS_AT_ONCE = 5_000_000
 
 type Named = dict[str, tuple[tuple[str, ...], Any]]
 
@@ -110,6 +112,26 @@ def named(design: Design, values: Values, lead: tuple[int, ...], xp: Backend = N
     if persons and (OWN in values or design.own is None):
         dims = ("person",) if design.traits is None else ("person", "trait")
         add_derived("ability", dims, abilities(design, values, xp), (int(np.prod([sizes[dim] for dim in dims])),))
+    return found
+
+
+def named_draws(
+    design: Design, values: Values, lead: tuple[int, ...], persons: bool = True, skipped: Collection[str] = ()
+) -> Named:
+    """`named` for ``[chain, draw]``, a block of draws at a time, since deriving takes several copies of them."""
+    step = max(_NUMBERS_AT_ONCE * lead[1] // max(sum(value.size for value in values.values()), 1), 1)
+    found: Named = {}
+    for start in range(0, lead[1], step):
+        block = {name: value[:, start : start + step] for name, value in values.items()}
+        for name, (dims, part) in named(design, block, (lead[0], min(step, lead[1] - start)), persons=persons).items():
+            if name in skipped:
+                continue
+            if name in values and name != "easiness_coef":
+                found[name] = dims, values[name].reshape(*lead, *part.shape[2:])
+                continue
+            if name not in found:
+                found[name] = dims, np.empty((*lead, *part.shape[2:]))
+            found[name][1][:, start : start + step] = part
     return found
 
 

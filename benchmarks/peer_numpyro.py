@@ -4,6 +4,7 @@ Responses are a matrix where that is full, well-informed item effects are centre
 non-centred, and arithmetic is NumPyro's default single precision.
 """
 
+import os
 import time
 
 import jax
@@ -16,6 +17,8 @@ from numpyro.infer import MCMC, NUTS
 
 from benchmarks.peers import CHAINS, DRAWS, TUNE, Run, centred_covariates, codes
 
+# With this fusion on, JAX 0.12 leaks memory until the mixture is killed. The others take about as long either way.
+os.environ["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
 numpyro.set_host_device_count(CHAINS)
 
 

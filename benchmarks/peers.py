@@ -103,9 +103,7 @@ def stan(model: irt.Model, seed: int) -> Run:
     with tempfile.TemporaryDirectory() as folder:
         peer = cmdstanpy.CmdStanModel(stan_file=shutil.copy(Path(__file__).with_name("model_4.stan"), folder))
         start = time.perf_counter()
-        found = peer.sample(
-            given, CHAINS, CHAINS, seed=seed, iter_warmup=TUNE, iter_sampling=DRAWS, show_progress=False
-        )
+        found = peer.sample(given, chains=CHAINS, seed=seed, iter_warmup=TUNE, iter_sampling=DRAWS, show_progress=False)
         seconds = time.perf_counter() - start
     draws = {
         name: value.reshape(CHAINS, DRAWS, -1) for name, value in found.stan_variables().items() if "_z" not in name

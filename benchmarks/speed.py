@@ -20,6 +20,7 @@ from benchmarks.common import caches_in
 from benchmarks.workloads import SPEED
 
 PEERS = ("numpyro", "textbook", "bambi", "stan")
+SLOW_SECONDS = 45
 
 
 def in_new_process(function, *arguments):
@@ -32,17 +33,19 @@ def peak_gigabytes() -> float:
 
 
 def measure(workload: str, method: str) -> tuple[float, str]:
-    """The ESS per second, and a line about the run. Ours is the median of three seeds."""
+    """The ESS per second, and a line about the run. It is the median of three seeds, unless the first is slow."""
     warnings.simplefilter("ignore")
     model, runs, walls = SPEED[workload](), [], []
-    for seed in (1, 2, 3) if method == "bayesirt" else (1,):
+    for seed in (1, 2, 3):
         start = time.perf_counter()
         runs.append(getattr(peers, method)(model, seed))
         walls.append(time.perf_counter() - start)
+        if method != "bayesirt" and walls[0] > SLOW_SECONDS:
+            break
     rate = float(np.median([run.ess / run.seconds for run in runs]))
     return rate, (
         f"{rate:8.2f} ESS/s, sampling {np.median([run.seconds for run in runs]):6.1f} s, whole call {walls[0]:6.1f} s "
-        f"(set-up {walls[0] - runs[0].seconds:4.1f}), converged {all(run.converged for run in runs)}, "
+        f"(set-up {walls[0] - runs[0].seconds:4.1f}), {sum(run.converged for run in runs)} of {len(runs)} converged, "
         f"{peak_gigabytes():.1f} GB"
     )
 

@@ -1,14 +1,19 @@
 """Sampling, diagnostics and the tables of estimates."""
 
 import json
+import signal
+import threading
 from dataclasses import replace
+from functools import partial
 
 import arviz as az
 import numpy as np
+import nutpie
 import pandas as pd
 import pytest
 
 import bayesirt as irt
+from bayesirt import naming
 from bayesirt.graph.tuned import Tuning
 from bayesirt.inference import samplers
 from bayesirt.inference.diagnostics import diagnose
@@ -156,6 +161,33 @@ def test_an_interrupted_fit_keeps_its_draws(two_pl_fit, monkeypatch):
     with pytest.warns(irt.ConvergenceWarning, match="unfinished"):
         fit = fitted(irt.Model(two_pl_fit.posterior.design))
     assert fit.idata.posterior["easiness"].shape == (2, 1000, 10)
+
+
+def test_ctrl_c_returns_the_draws_so_far(two_pl_fit, monkeypatch):
+    once = threading.Lock()
+
+    def press(chains):
+        if any(chain.finished_draws > 500 for chain in chains) and once.acquire(blocking=False):
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(nutpie, "sample", partial(nutpie.sample, progress_callback=press))
+    with pytest.warns(irt.ConvergenceWarning, match="unfinished"):
+        fit = fitted(irt.Model(two_pl_fit.posterior.design), draws=100_000)
+    assert 200 <= fit.posterior.shape[1] < 100_000
+    assert not fit.diagnose().ok
+    np.testing.assert_allclose(fit.items()["easiness"], two_pl_fit.items()["easiness"], atol=0.1)
+
+
+def test_draws_are_named_alike_in_blocks(any_fit, monkeypatch):
+    posterior = any_fit.posterior
+    monkeypatch.setattr(naming, "_NUMBERS_AT_ONCE", sum(own.size for own in posterior.complete.values()) // 3)
+    whole, parts = (
+        f(posterior.design, posterior.complete, posterior.shape) for f in (naming.named, naming.named_draws)
+    )
+    assert list(whole) == list(parts)
+    for name, (dims, draws) in whole.items():
+        assert parts[name][0] == dims
+        np.testing.assert_allclose(parts[name][1], draws, atol=1e-12)
 
 
 def test_with_many_persons_their_draws_are_thinned(two_pl_fit, monkeypatch):

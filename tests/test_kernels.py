@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesirt as irt
-from bayesirt import numerics
+from bayesirt import lanes, numerics
 from bayesirt.design.design import OWN
 from bayesirt.families import FAMILIES
 from bayesirt.families.backend import NUMPY
@@ -242,6 +243,20 @@ def test_the_vectorisable_exp_and_log():
     x = np.random.default_rng(0).uniform(-299, 699, 2000)
     np.testing.assert_allclose([numerics.exp(value) for value in x], np.exp(x), rtol=1e-14)
     np.testing.assert_allclose([numerics.log(value) for value in np.exp(x / 50)], x / 50, atol=1e-14)
+
+
+def test_lanes_agree_with_numpy():
+    @numba.njit
+    def both(x, out):
+        own = lanes.load(x, 3)
+        lanes.store(out, 1, numerics.log(1.0 + numerics.exp(min(own, 2.0))) / max(0.5, own * own) - own)
+        return lanes.sum_of(own), lanes.max_of(own)
+
+    for x in np.random.default_rng(0).normal(0, 3, (40, 12)):
+        own, out = x[3:11], np.zeros(10)
+        assert both(x, out) == pytest.approx((own.sum(), own.max()), abs=1e-13)
+        expected = np.logaddexp(0, np.minimum(own, 2)) / np.maximum(0.5, own**2) - own
+        np.testing.assert_allclose(out, [0, *expected, 0], atol=1e-13)
 
 
 @settings(max_examples=12)

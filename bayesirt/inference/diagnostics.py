@@ -90,14 +90,13 @@ def parameter_draws(design: Design, values: Values, lead: tuple[int, ...]) -> It
     if "discrimination" not in design.spec.formulas:
         skipped |= {"difficulty", "threshold"}  # minus the easiness
     coords = naming.coordinates(design)
-    for name, (dims, draws) in naming.named(design, values, lead, persons=False).items():
-        if name not in skipped:
-            cells = product(*(coords[dim] for dim in dims))
-            labels = pd.Index([f"{name}[{', '.join(map(str, cell))}]" if cell else name for cell in cells])
-            flat = draws.reshape(*lead, -1)
-            # What the sampler moves is kept even where it stood still, which is a fault.
-            kept = (np.ptp(flat, axis=(0, 1)) > 0) | (name in design.variables)
-            yield labels[kept], flat if kept.all() else flat[..., kept]
+    for name, (dims, draws) in naming.named_draws(design, values, lead, persons=False, skipped=skipped).items():
+        cells = product(*(coords[dim] for dim in dims))
+        labels = pd.Index([f"{name}[{', '.join(map(str, cell))}]" if cell else name for cell in cells])
+        flat = draws.reshape(*lead, -1)
+        # What the sampler moves is kept even where it stood still, which is a fault.
+        kept = (np.ptp(flat, axis=(0, 1)) > 0) | (name in design.variables)
+        yield labels[kept], flat if kept.all() else flat[..., kept]
 
 
 def _weakest_sd(design: Design, table: pd.DataFrame) -> str:

@@ -190,9 +190,9 @@ def run(design: Design, request: Request) -> Sampled:
             wanted = settings.draws - (earlier.statistics.sizes["draw"] if earlier else 0)
             trace = sample(_target(design, tuning), replace(settings, draws=wanted), seeds[len(notes)])
             seconds += trace.seconds
-            trace = earlier.followed_by(trace) if earlier else trace
+            trace, earlier = earlier.followed_by(trace) if earlier else trace, None
             if trace.finished and len(notes) + 1 < len(seeds) and (better := _regridded(tuning, trace)):
-                tuning, earlier = better, None
+                tuning = better
                 reason = "The quadrature grid fell short, so the model was refitted on a better one."
             else:
                 values = _values(design, tuning, trace)

@@ -100,11 +100,12 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
     length = max(lengths, key=lambda n: n * (lengths >= n).sum())
     if length < min(4, settings.draws):
         raise KeyboardInterrupt
-    kept = {"chain": np.flatnonzero(lengths >= length), "draw": slice(length)}
+    chains = np.flatnonzero(lengths >= length)
+    kept = {"chain": chains if len(chains) < len(lengths) else slice(None), "draw": slice(length)}  # a slice is no copy
     arrays = [tree["posterior"][name].isel(kept).to_numpy() for name in ([POINT] if tuned else target.keep)]
     del tree  # with many parameters it is as large as all that follows
     draws = dict(zip(target.keep, tuned.expand(target.model, *arrays) if tuned else arrays, strict=True))
-    statistics = statistics.isel(kept).assign_coords(chain=np.arange(len(kept["chain"])))  # type: ignore[arg-type]
+    statistics = statistics.isel(kept).assign_coords(chain=np.arange(len(chains)))
     return Trace(
         draws,
         statistics,

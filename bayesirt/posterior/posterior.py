@@ -56,7 +56,7 @@ class Posterior:
     def dataset(self, values: dict[str, np.ndarray], stride: int = 1) -> xr.Dataset:
         """Values under their names and labels."""
         draws = {"chain": np.arange(self.shape[0]), "draw": np.arange(self.shape[1])[::stride]}
-        found = naming.named(self.design, values, (self.shape[0], len(draws["draw"])))
+        found = naming.named_draws(self.design, values, (self.shape[0], len(draws["draw"])))
         used = {dim for dims, _ in found.values() for dim in dims}
         coords = {dim: labels.to_numpy() for dim, labels in naming.coordinates(self.design).items() if dim in used}
         return xr.Dataset(
