@@ -85,6 +85,7 @@ def effort_and_measure(fit: irt.Fit, truth: xr.Dataset) -> pd.DataFrame:
         "found",
         float(not any("empty" in own or "not separated" in own for own in diagnosis.problems)),
     )
+    table.loc[len(table)] = ("chains", "r_hat", diagnosis.table["r_hat"].max())
     return table
 
 
