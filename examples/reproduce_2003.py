@@ -37,9 +37,26 @@ def four_models(pupils: str, level: str) -> list[tuple[str, str]]:
     ]
 
 
+def like_the_papers_sample(model: irt.Model) -> irt.Responses:
+    """Responses from Model 4, with effects rescaled to exactly the mean and SD of Table 3.
+
+    Table 3 describes one sample. The variance of 57 freely drawn items would miss its own by a fifth.
+    """
+    rng, data, truth = np.random.default_rng(0), model.data, dict(datasets.READING_TRUTH)
+    for name, groups in (
+        ("ability_person", data.person_table.groupby(["sex", "stayed_down"]).ngroup().to_numpy()),
+        ("ability_school", np.zeros(data.person_table["school"].nunique())),
+        ("easiness_item", data.item_table["level"].to_numpy()),
+    ):
+        effects = pd.Series(rng.normal(size=len(groups)))
+        effects -= effects.groupby(groups).transform("mean")
+        truth[f"{name}_effect"] = effects.to_numpy() * truth[f"{name}_sd"] / effects.std()
+    return model.simulate(0, truth).data
+
+
 def estimates(fit: irt.Fit) -> pd.DataFrame:
-    variances = fit.variances().query("quantity == 'variance'")
-    table = pd.concat([fit.coefficients(), variances.assign(term=variances["group"] + " variance")])
+    variances = fit.variances(0.95).query("quantity == 'variance'")
+    table = pd.concat([fit.coefficients(0.95), variances.assign(term=variances["group"] + " variance")])
     other = ~table["parameter"].isin(["ability", "easiness"])
     return table.set_index(table["term"].mask(other, table["parameter"] + " " + table["term"]))
 
@@ -116,8 +133,10 @@ def main(arguments: list[str] | None = None) -> None:
     given = parser.parse_args(arguments)
     options = {"seed": 1, "draws": given.draws, "progressbar": False}
 
-    data = irt.Responses.from_long(datasets.reading_study(), response="y")
-    models = [irt.rasch(data, *formulas) for formulas in four_models("sex + stayed_down", "level")]
+    formulas = four_models("sex + stayed_down", "level")
+    layout = irt.rasch(irt.Responses.from_long(datasets.reading_study(), response="y"), *formulas[3])
+    data = like_the_papers_sample(layout)
+    models = [irt.rasch(data, *own) for own in formulas]
     fits = [model.fit(**options) for model in models]
     ours = table_3({f"ours {n}": fit for n, fit in enumerate(fits, 1)})
     paper = pd.DataFrame(PAPER, [f"paper {n}" for n in range(1, 5)]).T.map("{:.2f}".format, na_action="ignore")
@@ -125,8 +144,8 @@ def main(arguments: list[str] | None = None) -> None:
     print("Table 3, from one simulated data set: posterior means (SDs)")
     print(both.iloc[:, np.arange(8).reshape(2, 4).T.ravel()].to_string())
     print(f"\nThe figures in the text, with 95% intervals\n{derived_figures(fits).astype(float).round(2).to_string()}")
-    print(f"\nThe Wald tests, with 89% intervals\n{wald_counterparts(fits).round(2).to_string()}")
-    coverage(models[3], given.replications, given.output, {"draws": given.draws})
+    print(f"\nThe Wald tests, with 95% intervals\n{wald_counterparts(fits).round(2).to_string()}")
+    coverage(layout, given.replications, given.output, {"draws": given.draws})
 
     if given.timss:
         data, formulas = irt.read_responses(given.timss, response="y"), four_models("female", "cognitive")
