@@ -151,7 +151,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--persons", type=int, nargs="+", default=[400, 2000])
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS)
     parser.add_argument("--collateral", nargs="+", choices=COLLATERAL, default=list(COLLATERAL))
-    parser.add_argument("--draws", type=int, default=400, help="for each of two chains")
+    parser.add_argument("--draws", type=int, default=2000, help="for each of two chains")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--output", type=Path, default=Path("results/2000"), help="a rerun resumes from this folder")
     given = parser.parse_args(arguments)
