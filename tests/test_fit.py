@@ -163,7 +163,11 @@ def test_an_interrupted_fit_keeps_its_draws(two_pl_fit, monkeypatch):
     assert fit.idata.posterior["easiness"].shape == (2, 1000, 10)
 
 
-def test_ctrl_c_returns_the_draws_so_far(two_pl_fit, monkeypatch):
+def test_ctrl_c_returns_the_draws_so_far(two_pl_fit, monkeypatch, request):
+    # A process started in the background ignores the signal.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     once = threading.Lock()
 
     def press(chains):
