@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from bayesirt.design.priors import Prior
     from bayesirt.studies.study import Study
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",

@@ -1,17 +1,24 @@
 """The command line. It imports the library only once it has work to do."""
 
 import argparse
+import io
+import os
 import sys
+import tempfile
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import bayesirt as irt
+from bayesirt.errors import listing, silenced
 
 if TYPE_CHECKING:
     import pandas as pd
 
 OK, BAD_INPUT, FAILED_DIAGNOSTICS, INTERRUPTED = 0, 2, 3, 130
+_FIT, _REPORT = "fit.nc", "report.html"
+_TABLES = ("coefficients", "variances", "items", "persons", "diagnostics")
+_CLASS_TABLES = ("classes", "class_shares", "class_differences")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -28,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument("data", type=Path, nargs="?", metavar="DATA", help="in place of the data that the spec names")
     fit.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
     fit.add_argument("--seed", type=int, help="in place of the spec's")
+    fit.add_argument("--overwrite", action="store_true", help="replace a different fit that DIR holds")
     fit.set_defaults(run=_fit)
 
     score = commands.add_parser("score", help="score new persons with a saved fit")
@@ -35,7 +43,9 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("data", type=Path, metavar="DATA", help="laid out like the fitted data")
     score.add_argument("-o", "--output", type=Path, required=True, metavar="SCORES.csv")
     score.add_argument("--no-collateral", action="store_true", help="use the responses alone")
-    score.add_argument("--encoding", default="utf-8-sig", help="that of DATA, if it is text")
+    reading = score.add_mutually_exclusive_group()
+    reading.add_argument("--encoding", default="utf-8-sig", help="that of DATA, if it is text")
+    reading.add_argument("--spec", type=Path, metavar="SPEC.toml", help="read DATA as this spec's [data] says")
     score.set_defaults(run=_score)
 
     report = commands.add_parser("report", help="write the HTML report of a saved fit")
@@ -48,10 +58,52 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _say(text: str, stream: TextIO | None = None) -> None:
+    """Print, and carry on if nobody is reading: the files matter more."""
+    stream = stream or sys.stdout
+    try:
+        print(text, file=stream, flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # else Python tries again as it exits
+
+
+def _say_where(what: str, output: Path) -> None:
+    from bayesirt.storage.atomic import is_stream
+
+    _say(f"{what}: {output}", sys.stderr if is_stream(output) else None)
+
+
 def _protect(inputs: list[Path | None], outputs: list[Path]) -> None:
     for output in outputs:
-        if any(own and own.exists() and output.exists() and own.samefile(output) for own in inputs):
+        if any(own and own.is_file() and output.exists() and own.samefile(output) for own in inputs):
             raise irt.DataError(f"Writing {output} would overwrite an input. Choose another place with -o.")
+
+
+def _protect_saved_fit(output: Path) -> None:
+    if output.suffix == ".nc" and output.is_file():
+        raise irt.DataError(f"Writing {output} would overwrite a saved fit. Choose another place with -o.")
+
+
+def _is_rerun(saved: Path, model: "irt.Model", options: dict[str, Any]) -> bool:
+    """Whether a file holds a fit of this model to this data, made with these options."""
+    from bayesirt.inference.run import Request
+    from bayesirt.storage.netcdf import fingerprint
+
+    try:
+        earlier = irt.load(saved).posterior
+    except irt.DataError:
+        return False
+    is_same_request = earlier.record.options == Request(**options).options
+    return is_same_request and fingerprint(earlier.design) == fingerprint(model.design)
+
+
+def _save(fit: "irt.Fit", path: Path) -> None:
+    """Save a fit, if need be somewhere else, since this process is the only one to have it."""
+    try:
+        fit.save(path)
+    except OSError as error:
+        rescued = fit.save(Path(tempfile.mkdtemp(prefix="bayesirt-"), path.name))
+        raise OSError(f"{error}. The fit is in {rescued} instead.") from error
 
 
 def _fit(arguments: argparse.Namespace) -> "irt.Fit":
@@ -62,67 +114,87 @@ def _fit(arguments: argparse.Namespace) -> "irt.Fit":
 
     spec, folder, width = SpecFile.read(arguments.spec), arguments.output, level(arguments.ci_prob)
     model = spec.model(spec.responses(arguments.data))
-    names = ["coefficients", "variances", "items", "persons", "diagnostics"]
-    names += ["classes", "class_shares", "class_differences"] * (model.design.classes > 1)
-    _protect([arguments.spec, arguments.data, *spec.files], [folder / f"{name}.csv" for name in names])
-    folder.mkdir(parents=True, exist_ok=True)
-
     options: dict[str, Any] = (
         {"progressbar": sys.stderr.isatty()} | spec.fit | ({} if arguments.seed is None else {"seed": arguments.seed})
     )
+    names = _TABLES + _CLASS_TABLES * (model.design.classes > 1)
+    derived = [folder / _REPORT, *(folder / f"{name}.csv" for name in _TABLES + _CLASS_TABLES)]
+    inputs = [arguments.spec, arguments.data, *spec.files]
+    _protect(inputs, [folder / f"{name}.csv" for name in names])
+    earlier = [
+        path
+        for path in derived
+        if path.exists() and not any(own and own.exists() and own.samefile(path) for own in inputs)
+    ]
+    held = [path.name for path in [folder / _FIT, *earlier] if path.exists()]
+    if held and not arguments.overwrite and not _is_rerun(folder / _FIT, model, options):
+        raise irt.DataError(
+            f"{folder} holds {listing(held)}, which are not from this model, data and seed. "
+            "Choose another folder with -o, or give --overwrite to replace them."
+        )
+    # Whatever would stop the saving must show before the sampling.
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+
     fit = model.fit(**options)
+    _save(fit, folder / _FIT)
+    for path in earlier:
+        path.unlink()
     tables: dict[str, pd.DataFrame] = {"diagnostics": fit.diagnose().table, "classes": fit.classes()}
     tables |= {name: getattr(fit, name)(ci_prob=width) for name in names if name not in tables}
-    print(
-        fit._summary(width).text(),
-        f"Items ({percent(width)} intervals)\n{as_text(tables['items'])}",
-        sep="\n\n",
-        flush=True,
-    )
     for name in names:
         write_csv(tables[name], folder / f"{name}.csv")
-    fit.save(folder / "fit.nc")
-    print(f"\n{fit.diagnose().verdict}\nTables and the saved fit are in {folder}", flush=True)
-    print(f"Report: {fit.report(folder / 'report.html', ci_prob=width)}")
+    _say(f"{fit._summary(width).text()}\n\nItems ({percent(width)} intervals)\n{as_text(tables['items'])}")
+    _say(f"\n{fit.diagnose().verdict}\nTables and the saved fit are in {folder}")
+    _say_where("Report", fit.report(folder / _REPORT, ci_prob=width))
     return fit
 
 
 def _score(arguments: argparse.Namespace) -> "irt.Fit":
-    from bayesirt.data.recode import read_file_like
+    from bayesirt.api.specfile import SpecFile
+    from bayesirt.data.like_fitted import read_file_like
     from bayesirt.storage.spreadsheet import write_csv
 
-    _protect([arguments.fit, arguments.data], [arguments.output])
+    _protect([arguments.fit, arguments.data, arguments.spec], [arguments.output])
+    _protect_saved_fit(arguments.output)
     fit = irt.load(arguments.fit)
-    table = read_file_like(fit.data, arguments.data, arguments.encoding)
-    scores = fit.score(table, collateral=not arguments.no_collateral, ci_prob=arguments.ci_prob)
+    new: Any = (
+        SpecFile.read(arguments.spec).responses(arguments.data)
+        if arguments.spec
+        else read_file_like(fit.data, arguments.data, arguments.encoding)
+    )
+    scores = fit.score(new, collateral=not arguments.no_collateral, ci_prob=arguments.ci_prob)
     write_csv(scores, arguments.output)
-    print(f"Scores of {len(scores):,} persons: {arguments.output}")
+    _say_where(f"Scores of {len(scores):,} persons", arguments.output)
     return fit
 
 
 def _report(arguments: argparse.Namespace) -> "irt.Fit":
     _protect([arguments.fit], [arguments.output])
+    _protect_saved_fit(arguments.output)
     fit = irt.load(arguments.fit)
-    print(f"Report: {fit.report(arguments.output, persons=arguments.persons, ci_prob=arguments.ci_prob)}")
+    _say_where("Report", fit.report(arguments.output, persons=arguments.persons, ci_prob=arguments.ci_prob))
     return fit
 
 
 def _show_warning(message: Any, *_: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    _say(f"warning: {message}", sys.stderr)
 
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may lie outside the terminal's encoding
     try:
-        with warnings.catch_warnings(action="ignore", category=irt.ConvergenceWarning):
+        with warnings.catch_warnings(), silenced(irt.ConvergenceWarning):
             warnings.showwarning = _show_warning  # type: ignore[assignment]
             diagnosis = arguments.run(arguments).diagnose()
     except (irt.DataError, irt.ModelError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        _say(f"error: {error}", sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
     if not diagnosis.ok:
-        print(f"The fit failed its diagnostics. {' '.join(diagnosis.problems)}", file=sys.stderr)
+        _say(f"The fit failed its diagnostics. {' '.join(diagnosis.problems)}", sys.stderr)
     return OK if diagnosis.ok else FAILED_DIAGNOSTICS

@@ -11,9 +11,8 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-jit = partial(numba.njit, cache=True, error_model="numpy", nogil=True)
-# For loops over finite numbers only: these flags let the compiler assume that there is no NaN.
-fast = partial(jit, fastmath={"nnan", "nsz", "arcp", "contract", "reassoc"})
+from bayesirt.compiling import jit
+
 # Without reassociation, which would undo the split of ln 2 into two parts.
 _scalar = partial(jit, fastmath={"nnan", "nsz", "contract"}, forceinline=True)
 

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
 
 import bayesirt as irt
 from bayesirt import datasets
-from tests.helpers import fitted, long_table, rated, responses
+from tests.helpers import HOSTILE, fitted, long_table, rated, responses
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -64,6 +65,18 @@ def mixture_table():
 def mixture_fit(mixture_table):
     data = irt.Responses.from_wide(mixture_table, [f"i{n}" for n in range(1, 11)], "person")
     return fitted(irt.mixture(irt.two_pl(data), membership="z90"))
+
+
+@pytest.fixture(scope="session")
+def odd_fit():
+    """Labels that are markup, mathematics, formulas and numbers, and covariates of awkward types."""
+    table = long_table(100, 10)
+    table["item"] = table["item"].replace(dict(zip(["i1", "i2", "i3", "i4", "i5", "i6"], HOSTILE, strict=True)))
+    table["person"] = table["person"].str[1:].str.zfill(5) + "-secret"
+    table["a/b"] = pd.cut(table["age"], 3)
+    table["school"] = table["school"].astype("Int64")
+    table["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(table["position"], "D")
+    return fitted(irt.rasch(responses(table), "`a/b` + (1|school/person)"))
 
 
 @pytest.fixture(params=["rasch_fit", "traits_fit", "mixture_fit"])

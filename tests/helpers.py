@@ -2,9 +2,17 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.special import expit
 
 import bayesirt as irt
+from bayesirt import naming
+from bayesirt.design.design import OWN
+from bayesirt.inference import run
+from bayesirt.inference.diagnostics import diagnose
+from bayesirt.posterior.posterior import Posterior
+
+HOSTILE = ["<script>document.title='run'</script>", r"$\nonsense{$", "=1+1", "größe/长度", "_under", "007"]
 
 
 def long_table(persons=100, items=10, seed=0, slopes=1.0, schools=5, school_sd=0.5):
@@ -51,6 +59,21 @@ def responses(table, **keywords):
 
 def fitted(model, **options):
     return model.fit(**{"seed": 1, "progressbar": False} | options)
+
+
+def stand_in_fit(model):
+    """A `Fit` whose few draws lie near one draw from the prior, for tests that need no posterior."""
+    design, shape, rng = model.design, (2, 8), np.random.default_rng(0)
+    given = {e.sd_name: 0.6 for e in design.effects if e.estimated.all()}
+    given |= {v.name: 0.1 * v.units * (v.basis.diagonal() != 0) for v in design.coefficients if v.name.endswith("coef")}
+    values = naming.unnamed(design, model.simulate(0, given).parameters, ())
+    values = {name: value * rng.uniform(0.9, 1.1, (*shape, 1, 1)) for name, value in values.items()}
+    path = "integrated" if design.has_one_person_effect else "explicit"
+    values = {name: value for name, value in values.items() if name != OWN or path == "explicit"}
+    flags = {name: (("chain", "draw"), np.zeros(shape, bool)) for name in ("diverging", "reached_max_treedepth")}
+    statistics = xr.Dataset(flags | {"energy": (("chain", "draw"), rng.normal(size=shape))})
+    record = run.Record(path, "", 1, "nutpie", 0, 0.8, 0.0, True, (), {}, run.versions("nutpie"))
+    return irt.Fit(Posterior(design, values, statistics, record), diagnose(design, values, statistics))
 
 
 def assert_same_responses(first, second):

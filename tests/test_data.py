@@ -56,8 +56,9 @@ def test_memory_follows_the_responses_not_the_matrix():
     person = np.arange(20_000).repeat(5)
     table = pd.DataFrame({"person": person, "item": (person * 3 + np.tile(np.arange(5), 20_000)) % 4000})
     table = table.assign(response=rng.integers(2, size=len(table)), school=person // 10)
+    rasch = irt.rasch  # the first use imports PyMC
     tracemalloc.start()
-    irt.rasch(responses(table), "(1|school/person)", "0 + item")
+    rasch(responses(table), "(1|school/person)", "0 + item")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 70e6  # a persons-by-items matrix of single bytes would take 80 MB

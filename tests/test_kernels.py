@@ -1,7 +1,9 @@
 """The compiled likelihoods against brute force, published values and finite differences."""
 
+import gzip
 import json
 import warnings
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -53,12 +55,13 @@ def build(name, seed=0, missing=0.15, persons=25):
         # Items of two, three and four categories.
         table = rated(table, seed)
         table["response"] = np.minimum(table["response"], table["target"] + 1)
+    scores = {"i1": [0, 1], "i2": [0, 1]} if "rating" in name else None
     with (
         warnings.catch_warnings(action="ignore", category=irt.DataWarning),
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setattr("bayesirt.kernels.likelihood.MIN_RESPONSES_PER_CELL", 1e-9)
-        return (MODELS | SEVERAL)[name](responses(table)).design
+        return (MODELS | SEVERAL)[name](responses(table, scores=scores)).design
 
 
 def point(likelihood, seed, size=0.7):
@@ -116,6 +119,16 @@ def test_gradients_match_finite_differences(name):
         x = point(likelihood, 1, 0.5)
         numeric = [(likelihood(x + step)[0] - likelihood(x - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(x))]
         np.testing.assert_allclose(likelihood(x)[1], numeric, atol=1e-5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", MODELS | SEVERAL)
+def test_densities_and_gradients_are_those_of_the_first_release(name):
+    pinned = json.loads(gzip.decompress((Path(__file__).parent / "fixtures/densities.json.gz").read_bytes()))[name]
+    for path in pinned.keys() - {"textbook"}:
+        likelihood = Likelihood.of(build(name), path == "integrated").on(Grid(2, 9))
+        x, gradient = (np.concatenate([*map(np.ravel, pinned[path][part].values())]) for part in ("point", "gradient"))
+        assert likelihood(x)[0] == pytest.approx(pinned[path]["log_density"], abs=1e-7)
+        np.testing.assert_allclose(likelihood(x)[1], gradient, atol=1e-7)
 
 
 @pytest.mark.parametrize("sd", [0.3, 0.02, 0.002, 1e-9])

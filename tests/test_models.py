@@ -194,6 +194,15 @@ def test_bad_anchors(anchors, message):
         irt.rasch(DATA, anchors=anchors)
 
 
+def test_arguments_of_the_wrong_type():
+    ratings = responses(rated(TABLE))
+    for keywords in ({"discrimination": None}, {"anchors": 3}, {"priors": 1}):
+        with pytest.raises(irt.ModelError, match=next(iter(keywords))):
+            irt.graded(ratings, **keywords)
+    with pytest.raises(irt.ModelError, match="shared"):
+        irt.mixture(irt.rasch(DATA), shared=1)
+
+
 def test_what_a_mixture_takes():
     base = irt.rasch(DATA)
     assert irt.mixture(base, classes=1, membership="gender") is base

@@ -1,9 +1,13 @@
 """The study tool, and small forms of the long runs that use it."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from threadpoolctl import threadpool_info
 
 import bayesirt as irt
 from benchmarks import calibration
@@ -47,6 +51,14 @@ def test_a_study_resumes_and_a_failure_loses_nothing_else(study, tmp_path, monke
     pd.testing.assert_frame_equal(*(study.run(4, folder, progressbar=False).estimates for folder in (tmp_path, None)))
     with pytest.raises(irt.DataError, match="another model, truth or seed"):
         irt.Study(study.model, TRUTH | {"easiness_coef": 0.51}, QUICK, ci_prob=0.9).run(4, tmp_path)
+
+
+def test_threads_leave_the_warnings_as_they_were(study):
+    filters, limits = list(warnings.filters), threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        threaded = study.run(8, executor=pool, progressbar=False)
+    assert (warnings.filters, threadpool_info()[: len(limits)]) == (filters, limits)
+    pd.testing.assert_frame_equal(threaded.estimates, study.run(8, progressbar=False).estimates)
 
 
 def test_a_dask_cluster_gives_the_same_results(study):

@@ -8,12 +8,13 @@ from typing import Any
 import pandas as pd
 
 from bayesirt.api.model import Model
-from bayesirt.data.assemble import as_frame
+from bayesirt.data.codes import listed
 from bayesirt.data.responses import Responses
-from bayesirt.design.build import build_design, warn_of_weaknesses
+from bayesirt.design.anchor_table import anchor_table, guessing_by_item
+from bayesirt.design.build import build_design, checked_design, warn_of_weaknesses
 from bayesirt.design.priors import Prior
 from bayesirt.design.spec import Spec
-from bayesirt.errors import ModelError, listing
+from bayesirt.errors import DataError, ModelError, listing
 from bayesirt.kernels.likelihood import obstacle_to_integration
 
 PERSONS = "(1|person)"
@@ -31,19 +32,27 @@ def _model(
     fixed_guessing: Any = None,
     **formulas: str | None,
 ) -> Model:
-    if anchors is not None:
-        anchors = as_frame(anchors)
-        anchors = anchors.set_index("item") if "item" in anchors.columns else anchors.copy()
+    if not isinstance(data, Responses):
+        raise DataError("A model needs Responses: use irt.Responses.from_long, from_wide or read_responses.")
     optional = (
         "spread",
         "guessing",
         *(("discrimination",) if builder in ("partial_credit", "rating_scale") else ()),
     )
     given: dict[str, Any] = {name: text for name, text in formulas.items() if text is not None or name not in optional}
-    spec = Spec(builder, given, dict(priors or {}), fixed_guessing, anchors)
-    design = build_design(spec, data)
+    if anchors is not None:
+        anchors = anchor_table(anchors, data.items, has_slopes="discrimination" in given)
+    if isinstance(fixed_guessing, pd.Series):
+        fixed_guessing = guessing_by_item(fixed_guessing, data.items)
+    design = checked_design(Spec(builder, given, _checked_priors(priors), fixed_guessing, anchors), data)
     warn_of_weaknesses(design)
     return Model(design)
+
+
+def _checked_priors(priors: Priors) -> dict[str, Prior]:
+    if not (priors is None or isinstance(priors, Mapping)):
+        raise ModelError(f"priors= maps names, as in Model.priors(), to irt.Prior objects. Got {priors!r}.")
+    return dict(priors or {})
 
 
 def rasch(
@@ -67,8 +76,8 @@ def rasch(
     priors : dict of str to Prior, optional
         Replacements for the defaults, under the names in `Model.priors`.
     anchors : pandas.DataFrame, optional
-        Known item parameters, such as an earlier fit's ``items()``. Those items are fixed, and the
-        persons' mean and SD are estimated on their scale.
+        Known item parameters, such as an earlier fit's ``items()``. Those items are fixed and keep their
+        categories, and the persons' mean and SD are estimated on their scale.
 
     Returns
     -------
@@ -258,7 +267,7 @@ def mixture(
         raise ModelError("mixture() wraps one plain model, such as irt.two_pl(data).")
     if not (isinstance(classes, Integral) and 1 <= classes <= MAX_CLASSES):
         raise ModelError(f"classes must be a whole number from 1 to {MAX_CLASSES}, not {classes!r}.")
-    design, names = base.design, (shared,) if isinstance(shared, str) else tuple(shared)
+    design, names = base.design, tuple(listed(shared))
     own = [name for name in ("easiness", "discrimination", "guessing") if design.predictors.get(name)]
     if unknown := [name for name in names if name not in own]:
         raise ModelError(f"shared= names {listing(map(repr, unknown))}; this model has {listing(own)}.")
@@ -268,7 +277,7 @@ def mixture(
     if obstacle:
         raise ModelError(f"A mixture needs persons that can be integrated out, and here {obstacle}.")
     formulas = {**design.spec.formulas, "membership": membership}
-    both = {**design.spec.priors, **(priors or {})}
+    both = {**design.spec.priors, **_checked_priors(priors)}
     spec = replace(design.spec, formulas=formulas, priors=both, classes=int(classes), shared=names)
     return Model(build_design(spec, design.data))
 

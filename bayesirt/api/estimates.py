@@ -38,6 +38,21 @@ class Estimates(Summarised):
         """The seed that reproduces the draws."""
         return self.posterior.record.seed
 
+    @property
+    def versions(self) -> dict[str, str]:
+        """The versions of bayesirt, Python and the libraries that made the draws."""
+        return dict(self.posterior.record.versions)
+
+    def priors(self) -> pd.DataFrame:
+        """The priors that the fit was made with, whatever the defaults are now.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As from `Model.priors`.
+        """
+        return describe.priors(self.posterior.design)
+
     @cached_property
     def idata(self) -> xr.DataTree:
         """The draws for ArviZ, in the groups `posterior`, `sample_stats` and `observed_data`."""

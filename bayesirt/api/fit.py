@@ -12,7 +12,7 @@ from bayesirt.errors import ModelError
 from bayesirt.posterior import groups, joint, loo, predict, ranking, scoring
 from bayesirt.posterior.draws import level
 from bayesirt.storage import netcdf
-from bayesirt.storage.atomic import replacing
+from bayesirt.storage.atomic import write_file
 
 
 class Fit(Checks):
@@ -61,7 +61,8 @@ class Fit(Checks):
         ----------
         new_responses : Responses, DataFrame or path
             Answers to any of the fitted items. A table or file is read as the fitted data was, with the
-            same key and codes. A known school is used; an unseen one is drawn from the population.
+            same key and codes, and so are `Responses` in whatever their own keywords leave open. A known
+            school is used; an unseen one is drawn from the population.
         collateral : bool
             False uses the responses alone, and needs no covariates.
         ci_prob : float, optional
@@ -104,7 +105,8 @@ class Fit(Checks):
         Parameters
         ----------
         rows : DataFrame or Responses, optional
-            By default the fitted responses. Covariates of known persons and items may be left out.
+            By default the fitted responses. Covariates of known persons and items may be left out. A column
+            `ability`, on the scale of `persons`, takes the place of the person and their covariates.
         effects : {"average", "zero"}
             What to do where a grouping column is absent or holds an unseen level: average over its
             population, or set its effect to zero.
@@ -195,9 +197,7 @@ class Fit(Checks):
         """
         from bayesirt.present.report import report  # only a report needs matplotlib
 
-        page = report(self, persons, level(ci_prob))
-        with replacing(path) as draft:
-            draft.write_text(page, encoding="utf-8")
+        write_file(path, report(self, persons, level(ci_prob)).encode(errors="backslashreplace"))
         return Path(path)
 
     def save(self, path: str | Path) -> Path:
@@ -211,6 +211,11 @@ class Fit(Checks):
         Returns
         -------
         pathlib.Path
+
+        Raises
+        ------
+        OSError
+            If the file cannot be written. Nothing is left behind, and the fit can be saved elsewhere.
         """
         netcdf.save(self.posterior, self.diagnose(), self.idata, path)
         return Path(path)

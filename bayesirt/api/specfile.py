@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from bayesirt import datasets
 from bayesirt.api.builders import BUILDERS, mixture
 from bayesirt.api.model import Model
-from bayesirt.data.files import read_responses, read_table
+from bayesirt.data.files import read_responses
+from bayesirt.data.framing import Expected
 from bayesirt.data.responses import Responses
+from bayesirt.data.tables import read_table, without_lines
 from bayesirt.design.expressions import NAME
 from bayesirt.design.priors import Prior
 from bayesirt.errors import DataError, ModelError, listing
@@ -24,6 +24,19 @@ _DATASETS = ("bfi", "lsat7", "mixed_birnbaum", "reading_study", "verbal_aggressi
 _DATA_FILES = ("path", "person_table", "item_table")
 _MIXTURE = ("classes", "membership", "shared")
 _FORMULAS = ("ability", "easiness", "discrimination", "guessing", "spread", "membership")
+
+# The TOML types that a key takes. The functions behind the other keys check their own.
+_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys((*_DATA_FILES, "anchors", "dataset", "encoding", "sampler"), (str,)),
+    **dict.fromkeys(("items", "columns", "names", "shared"), (list, str)),
+    **dict.fromkeys(("item", "response", "answers", "sheet"), (str, int)),
+    **dict.fromkeys(("repeated", "fill", "integrate", "progressbar"), (bool,)),
+    **dict.fromkeys(("missing", "omitted"), (list, str, int, float)),
+    **dict.fromkeys(("person", "reverse"), (list, str, int)),
+    "key": (list, dict, str),
+    "scores": (list, dict),
+}
+_TYPE_NAMES = {str: "text", list: "a list", dict: "a table", int: "a number", float: "a number", bool: "true or false"}
 
 
 def _arguments(*functions: Callable[..., Any]) -> set[str]:
@@ -41,6 +54,10 @@ def _require_known(where: str, given: Any, known: Iterable[str]) -> None:
         close = difflib.get_close_matches(key, list(known), 1)
         advice = f"Did you mean {close[0]!r}?" if close else f"It takes {listing(sorted(known), 30)}."
         raise ModelError(f"{where} has the unknown key {key!r}. {advice}")
+    for key, value in given.items():
+        if type(value) not in _TYPES.get(key, [type(value)]):
+            kinds = " or ".join(dict.fromkeys(_TYPE_NAMES[kind] for kind in _TYPES[key]))
+            raise ModelError(f"In {where}, {key} must be {kinds}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -101,9 +118,8 @@ class SpecFile:
     def model(self, data: Responses) -> Model:
         arguments = {key: value for key, value in self.arguments.items() if key not in _MIXTURE}
         if "anchors" in arguments:
-            arguments["anchors"] = read_table(self.folder / arguments["anchors"], ["item"])
-        if isinstance(arguments.get("guessing"), dict):
-            arguments["guessing"] = pd.Series(arguments["guessing"]).rename({str(item): item for item in data.items})
+            anchors = read_table(self.folder / arguments["anchors"], Expected(labels=("item",)))
+            arguments["anchors"] = without_lines(anchors)
         classes = {key: value for key, value in self.arguments.items() if key in _MIXTURE}
         own = {
             key: prior for key, prior in self.priors.items() if classes and key.startswith(("membership", "class_mean"))

@@ -3,16 +3,20 @@
 import numpy as np
 import pandas as pd
 
-from bayesirt.data.coding import normalise
 from bayesirt.errors import DataError, listing, warn
 
 # Standard errors beyond which a correlation is not put down to chance, even among hundreds of items.
 CLEAR = 3.0
 
 
+def above_item_means(item: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """How far each response is above its item's mean."""
+    return score - (np.bincount(item, score) / np.maximum(np.bincount(item), 1))[item]
+
+
 def rest_scores(person: np.ndarray, item: np.ndarray, score: np.ndarray) -> np.ndarray:
     """How far above the items' means each response's person scored on their other items, on average."""
-    above = score - (np.bincount(item, score) / np.maximum(np.bincount(item), 1))[item]
+    above = above_item_means(item, score)
     return (np.bincount(person, above)[person] - above) / np.maximum(np.bincount(person)[person] - 1, 1)
 
 
@@ -45,7 +49,7 @@ def distractors(
     rest = pd.Series(rest_scores(person, item, score))
     by_item = rest.groupby(item)
     standard = (rest - by_item.transform("mean")) / by_item.transform("std", ddof=0)
-    rows = pd.DataFrame({"item": item, "option": options.map(normalise), "score": score, "rest": standard})
+    rows = pd.DataFrame({"item": item, "option": options, "score": score, "rest": standard})
     table = rows.groupby(["item", "option"], observed=True).agg(
         is_key=("score", "any"), n_responses=("score", "size"), rest=("rest", "mean")
     )
@@ -65,19 +69,4 @@ def warn_of_better_options(table: pd.DataFrame) -> None:
             "A distractor goes with ability better than the key does on "
             f"{listing(f'{item} (option {option})' for item, option in better)}. Check the key against "
             ".distractors(), or remove the item with .drop(items=...)."
-        )
-
-
-def refuse_non_items(frame: pd.DataFrame) -> None:
-    """Refuse a row number or total among columns that were taken for items by default."""
-    distinct = frame.nunique()
-    odd = distinct.index[distinct > 2 * distinct.median() + 2].tolist()
-    numbers = frame.select_dtypes(["number", "bool"]).astype(float)
-    if numbers.shape[1] > 2 and len(numbers) > 10:
-        half = numbers.sum(axis=1) / 2
-        odd += [name for name in numbers if name not in odd and half.any() and numbers[name].equals(half)]
-    if odd:
-        raise DataError(
-            f"Columns {listing(map(repr, odd))} look like ids, totals or covariates rather than items. "
-            "Name the item columns with items= and the id column with person=."
         )

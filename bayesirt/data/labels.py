@@ -1,11 +1,13 @@
 """Ids and other labels, turned into integer codes in an order that the input's order cannot change."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
 
+from bayesirt.data.codes import is_spreadsheet_error
+from bayesirt.data.names import spelling, unified
 from bayesirt.errors import DataError, listing
 
 
@@ -15,24 +17,19 @@ def _natural(label: object) -> tuple[list[tuple[int, str]], str]:
     return [(len(p.lstrip("0")), p.lstrip("0")) if i % 2 else (0, p) for i, p in enumerate(parts)], str(label)
 
 
-def plain(value: object) -> object:
-    """The Python value behind a NumPy scalar."""
-    return value.item() if isinstance(value, np.generic) else value
-
-
 def code_ids(values: pd.Series, role: str) -> tuple[np.ndarray, pd.Index]:
     """Code an id column: in a Categorical's own order, else by number or in natural order."""
+    values = unified(values)
     codes, found = pd.factorize(values, sort=isinstance(values.dtype, pd.CategoricalDtype))
     labels = pd.Index(found.tolist(), tupleize_cols=False)
-    blank = [i for i, label in enumerate(labels) if isinstance(label, str) and not label.strip()]
+    blank = [i for i, label in enumerate(labels) if _is_empty(label) or is_spreadsheet_error(label)]
     absent = (codes < 0) | np.isin(codes, blank)
     if absent.any():
         raise DataError(
             f"Column {values.name!r} has no {role} id in rows {listing(values.index[absent])}. "
             "Fill in the ids or remove those rows."
         )
-    if labels.dtype == object and labels.astype(str).has_duplicates:
-        twins = labels[labels.astype(str).duplicated(keep=False)]
+    if labels.dtype == object and len(twins := labels[labels.map(spelling).duplicated(keep=False)]):
         raise DataError(
             f"Column {values.name!r} holds the same id as text and as a number: "
             f"{listing(map(repr, twins))}. Give the column one type."
@@ -47,17 +44,27 @@ def code_ids(values: pd.Series, role: str) -> tuple[np.ndarray, pd.Index]:
     return np.argsort(order).astype(np.int32)[codes], labels[order].rename(role)
 
 
+def _is_empty(label: object) -> bool:
+    return isinstance(label, str) and not label.strip()
+
+
+def hashable(values: pd.Series) -> pd.Series:
+    """A column in which lists and the like, as JSON has them, are text."""
+    if values.dtype != object or pd.api.types.infer_dtype(values) != "mixed":
+        return values
+    return values.map(lambda value: value if isinstance(value, Hashable) else str(value))
+
+
 def as_covariate(values: pd.Series) -> pd.Series:
     """Keep numbers as numbers; make the rest a Categorical without unused levels."""
     values = values.infer_objects()
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return values.cat.remove_unused_categories()
-    if pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values):
+    if pd.api.types.infer_dtype(values) == "decimal":
+        return values.astype("float64")
+    if pd.api.types.is_any_real_numeric_dtype(values):
         whole = pd.api.types.is_integer_dtype(values) and not values.hasnans
         return values.astype("int64" if whole else "float64")
-    coded = values.astype("category")
-    blank = [level for level in coded.cat.categories if isinstance(level, str) and not level.strip()]
-    return coded.cat.remove_categories(blank)
+    coded = unified(values).astype("category").cat.remove_unused_categories()
+    return coded.cat.remove_categories([level for level in coded.cat.categories if _is_empty(level)])
 
 
 def combine(columns: Iterable[pd.Series | np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:

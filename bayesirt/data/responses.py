@@ -1,16 +1,19 @@
 """`Responses`: who answered what, how, and what else is known about them."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesirt.data import classical
-from bayesirt.data.assemble import Columns, Layout, as_frame, assemble, describe_rows, stack_long, stack_wide
-from bayesirt.data.coding import MISSING, Coding, Scale
+from bayesirt.data import classical, keys, names, settling
+from bayesirt.data.assemble import assemble
+from bayesirt.data.codebook import Answers, Codebook, Tally
+from bayesirt.data.codes import EMPTY, MAX_CATEGORIES, MISSING, Code, Rules, Scale, folded, listed
 from bayesirt.data.labels import as_covariate, code_ids, combine
+from bayesirt.data.layouts import Columns, TableLayout
+from bayesirt.data.stacking import Stacked, as_frame, describe_rows, refuse_non_items, stack_long, stack_wide
 from bayesirt.errors import DataError, listing, warn
 from bayesirt.summary import Summarised, Summary
 
@@ -38,10 +41,11 @@ class Responses(Summarised):
     item_table: pd.DataFrame
     response_table: pd.DataFrame
     source_rows: pd.Index
-    options: pd.Categorical | None
+    codes: pd.Categorical | None  # what each response's cell held; None where the scores were simulated
+    missing_codes: tuple[Code, ...]  # what the cells without a response held
     n_missing: int
-    layout: Layout
-    coding: Coding
+    layout: TableLayout
+    codebook: Codebook
 
     def __post_init__(self) -> None:
         for array in (self.person, self.item, self.score):
@@ -76,11 +80,13 @@ class Responses(Summarised):
         scores : list or dict, optional
             The codes from lowest to highest, or a map from code to score, or one of those for each item.
         key : dict, optional
-            Each item's right answer or answers. Every other answer scores 0.
+            Each item's right answer or answers, in any letter case. Every other answer scores 0. Items
+            that `scores` names need none.
         reverse : list, optional
             Reverse-keyed items.
         missing, omitted : list, optional
-            Codes that mean no response, and codes that score 0.
+            Codes that mean no response, and codes that score 0. ``""`` is an empty cell, and NaN is
+            whatever else would be blank.
         repeated : bool
             Whether a person may answer an item more than once. Each response is kept.
 
@@ -93,10 +99,11 @@ class Responses(Summarised):
         DataError
             If a column is unknown, an id is blank, a pair repeats or a response is no score.
         """
-        layout = Layout(list(person) if isinstance(person, tuple) else person, item, response, repeated)
+        layout = TableLayout(list(person) if isinstance(person, tuple) else person, item, response, repeated)
         stacked = stack_long(as_frame(table, [*layout.person_columns, item, response]), layout)
-        coding = Coding.of([], scores, key, reverse, missing, omitted)
-        return cls(**assemble(stacked, layout, coding, person_table, item_table))._announced()
+        given = {"scores": scores, "key": key, "reverse": reverse, "missing": missing, "omitted": omitted}
+        rules = Rules.of(stacked.item_table.index.tolist(), are_columns=False, **given)
+        return cls._read(stacked, layout, rules, person_table, item_table)
 
     @classmethod
     def from_wide(
@@ -132,15 +139,35 @@ class Responses(Summarised):
         -------
         Responses
         """
-        layout = Layout(list(person) if isinstance(person, tuple) else person, repeated=repeated)
-        named: list[Any] = [] if items is None else [items] if isinstance(items, str) else list(items)
-        frame = as_frame(table, [*layout.person_columns, *named])
-        columns: list[Any] = [name for name in frame if name not in layout.person_columns] if items is None else named
+        layout = TableLayout(list(person) if isinstance(person, tuple) else person, repeated=repeated)
+        frame = as_frame(table, [*layout.person_columns, *(columns := listed(items))])
         if items is None:
-            classical.refuse_non_items(frame[columns])
-        coding = Coding.of(columns, scores, key, reverse, missing, omitted)
+            columns = [name for name in frame if name not in layout.person_columns]
         stacked = stack_wide(frame, layout, columns)
-        return cls(**assemble(stacked, layout, coding, person_table, item_table))._announced()
+        if items is None:
+            refuse_non_items(stacked, columns)
+        given = {"scores": scores, "key": key, "reverse": reverse, "missing": missing, "omitted": omitted}
+        return cls._read(stacked, layout, Rules.of(columns, are_columns=True, **given), person_table, item_table)
+
+    @classmethod
+    def _read(
+        cls, stacked: Stacked, layout: TableLayout, rules: Rules, person_table: Any, item_table: Any
+    ) -> "Responses":
+        rules, answers = rules.with_orders(stacked.orders), stacked.answers
+        _refuse_lost_omissions(stacked, rules)
+        tally = answers.tally(rules)
+        codebook = settling.settle_on_reading(rules, tally)
+        score = codebook.scores(answers, settling.ADVICE)
+        keys.check_key(rules, tally)
+        data = cls(**assemble(stacked, layout, score, person_table, item_table), codebook=codebook)
+        settling.warn_of_rare_zeros(codebook, tally)
+        names.warn_of_twins(data.persons.tolist(), "persons")
+        names.warn_of_twins(data.items.tolist(), "items")
+        data.warn_of_blanks("person", "They are kept, and their estimates come from the population alone.")
+        data.warn_of_blanks("item", "They are kept, and their estimates come from the population alone.")
+        if rules.key:
+            classical.warn_of_better_options(data.distractors())
+        return data
 
     @classmethod
     def design(cls, persons: Any, items: Any, *, pairs: Any = None, categories: Any = 2) -> "Responses":
@@ -170,26 +197,38 @@ class Responses(Summarised):
         if pairs is None:
             pairs = tables["person"][["person"]].merge(tables["item"][["item"]], how="cross")
         counts = pd.Series(categories, index=code_ids(as_frame(pairs, ["item"])["item"], "item")[1])
-        if not counts.between(2, 100).all():
-            raise DataError("categories= must give every item from 2 to 100 categories.")
+        if not counts.between(2, MAX_CATEGORIES).all():
+            raise DataError(f"categories= must give every item from 2 to {MAX_CATEGORIES} categories.")
         data = cls.from_long(
             as_frame(pairs).assign(response=0),
             person_table=tables["person"],
             item_table=tables["item"],
             scores={name: list(range(int(count))) for name, count in counts.items()},
         )
-        return replace(data, score=np.full(len(data), MISSING, dtype=np.int8))
+        return data.with_scores(np.full(len(data), MISSING))
 
-    def _announced(self) -> "Responses":
-        for role, ids in (("person", self.persons), ("item", self.items)):
-            if len(blank := ids[self.counts(role) == 0]):
-                warn(
-                    f"No responses for {role}s {listing(blank)}. They are kept, and their estimates come "
-                    f"from the population alone. Remove them with .drop({role}s=...)."
-                )
-        if self.options is not None:
-            classical.warn_of_better_options(self.distractors())
-        return self
+    def with_scores(self, score: np.ndarray) -> "Responses":
+        """The same layout and categories with scores that no cell held, such as simulated ones."""
+        scales = {
+            item: Scale(scale.labels, {label: k for k, label in enumerate(scale.labels)}, scale.is_stated)
+            for item, scale in self.codebook.scales.items()
+        }
+        return replace(
+            self, score=score.astype(np.int8), codes=None, missing_codes=(), codebook=Codebook(Rules(), scales)
+        )
+
+    def settled(self, settle: Callable[[Rules, Tally], Codebook], advice: str = settling.ADVICE) -> "Responses":
+        """The same responses under a codebook that is settled anew. Scores without codes stay as they are."""
+        if self.codes is None:
+            return self
+        answers = Answers(self.item, self.codes, self.items, self.layout.response or "items", self.locate)
+        codebook = settle(self.codebook.rules, answers.tally(self.codebook.rules))
+        return replace(self, score=codebook.scores(answers, advice), codebook=codebook)
+
+    def warn_of_blanks(self, role: str, consequence: str) -> None:
+        """Name the persons or items without responses."""
+        if len(blank := getattr(self, f"{role}s")[self.counts(role) == 0]):
+            warn(f"No responses for {role}s {listing(blank)}. {consequence} To remove them, use .drop({role}s=...).")
 
     def __len__(self) -> int:
         return len(self.score)
@@ -207,7 +246,7 @@ class Responses(Summarised):
     @property
     def scales(self) -> list[Scale]:
         """Each item's scale; its `labels` are the user's codes for scores 0, 1, ..."""
-        return [self.coding.scales[name] for name in self.items.tolist()]
+        return [self.codebook.scales[name] for name in self.items.tolist()]
 
     @property
     def is_answered(self) -> bool:
@@ -225,8 +264,8 @@ class Responses(Summarised):
     def id_names(self) -> dict[str, str]:
         """The user's own names for the id columns, mapped to `person` and `item`."""
         ids = self.layout.person_columns
-        names = {str(self.layout.item): "item"} | ({str(ids[0]): "person"} if len(ids) == 1 else {})
-        return {name: role for name, role in names.items() if name not in ("person", "item")}
+        roles = {str(self.layout.item): "item"} | ({str(ids[0]): "person"} if len(ids) == 1 else {})
+        return {name: role for name, role in roles.items() if name not in ("person", "item")}
 
     def counts(self, role: str) -> np.ndarray:
         """The number of responses of each ``"person"`` or ``"item"``."""
@@ -238,6 +277,13 @@ class Responses(Summarised):
         ids = pd.Categorical.from_codes(np.arange(len(own)), own.index.rename(None))
         return own.reset_index(drop=True).assign(**{role: ids})
 
+    def column(self, name: str) -> pd.Series:
+        """A covariate or an id, at the level where it varies."""
+        if name in ("person", "item"):
+            return self.table(name)[name]
+        tables = self.person_table, self.item_table, self.response_table
+        return next(table[name] for table in tables if name in table)
+
     def rows(self, columns: Iterable[str], rows: np.ndarray | slice = slice(None)) -> pd.DataFrame:
         """Some columns at some responses."""
         tables = {"person": self.table("person"), "item": self.table("item"), "response": self.response_table}
@@ -248,14 +294,14 @@ class Responses(Summarised):
 
     def cells(self, columns: Iterable[str]) -> tuple[pd.DataFrame, np.ndarray]:
         """The distinct combinations of some columns, and the combination of each response."""
-        names, levels = sorted(columns), self.levels
-        keys = [self.response_table[name] for name in names if levels[name] == "response"]
+        columns, levels = sorted(columns), self.levels
+        parts = [self.response_table[name] for name in columns if levels[name] == "response"]
         for role in ("person", "item"):
-            if own := [name for name in names if levels[name] == role]:
+            if own := [name for name in columns if levels[name] == role]:
                 table = self.table(role)
-                keys.insert(0, combine([table[name] for name in own], len(table))[0][getattr(self, role)])
-        codes, rows = combine(keys, len(self))
-        return self.rows(names, rows), codes
+                parts.insert(0, combine([table[name] for name in own], len(table))[0][getattr(self, role)])
+        codes, rows = combine(parts, len(self))
+        return self.rows(columns, rows), codes
 
     def locate(self, mask: np.ndarray) -> str:
         """Describe the first few responses of a mask by their rows in the input."""
@@ -270,7 +316,7 @@ class Responses(Summarised):
         return pd.concat([pd.DataFrame(ids), self.rows(covariates)[covariates]], axis=1)
 
     def drop(self, *, items: Iterable[Hashable] = (), persons: Iterable[Hashable] = ()) -> "Responses":
-        """The same data without some items or persons.
+        """The same data without some items or persons, scored as if they had never been read.
 
         Parameters
         ----------
@@ -283,13 +329,10 @@ class Responses(Summarised):
         """
         kept = {}
         for role, ids, given in (("person", self.persons, persons), ("item", self.items, items)):
-            names = list(given) if pd.api.types.is_list_like(given) else [given]
-            if unknown := [name for name in names if name not in ids]:
-                raise DataError(f"There are no {role}s {listing(map(repr, unknown))} to drop.")
-            kept[role] = ~ids.isin(names)
+            kept[role] = ~np.isin(np.arange(len(ids)), names.require(ids.tolist(), given, f"{role}s"))
         if not (kept["person"][self.person] & kept["item"][self.item]).any():
             raise DataError("That would drop every response.")
-        return self.subset(kept["person"], kept["item"])
+        return self.subset(kept["person"], kept["item"]).settled(settling.settle_on_reading)
 
     def subset(self, persons: np.ndarray, items: np.ndarray) -> "Responses":
         """The same data for the persons and items marked in two masks."""
@@ -307,11 +350,11 @@ class Responses(Summarised):
     def responses(self, rows: np.ndarray | slice) -> "Responses":
         """The same persons and items with only some responses."""
         arrays = {name: getattr(self, name)[rows] for name in ("person", "item", "score", "source_rows")}
-        options = None if self.options is None else self.options[rows]
+        codes = None if self.codes is None else self.codes[rows]
         return replace(
             self,
             **arrays,
-            options=options,
+            codes=codes,
             response_table=self.response_table.iloc[rows].reset_index(drop=True),
         )
 
@@ -336,9 +379,13 @@ class Responses(Summarised):
             For each item and option: `is_key`, `n_responses`, `proportion`, and `item_rest`, the
             correlation of choosing it with how the person did on their other items.
         """
-        if self.options is None:
+        is_keyed = np.array([scale.options is not None for scale in self.scales])
+        if self.codes is None or not is_keyed.any():
             raise DataError("Distractors need the options chosen: read the raw answers with key=.")
-        return classical.distractors(self.person, self.item, self.score, self.options, self.items)
+        table = classical.distractors(
+            self.person, self.item, self.score, _as_options(self.codes, self.scales), self.items
+        )
+        return table[table.index.get_level_values("item").isin(self.items[is_keyed])]
 
     def _summary(self) -> Summary:
         counts = self.counts("person")
@@ -353,6 +400,30 @@ class Responses(Summarised):
             if len((table := getattr(self, f"{level}_table")).columns):
                 facts[f"{level} covariates"] = listing((describe(table[name]) for name in table), 12)
         return Summary(f"Responses of {len(self.persons):,} persons to {len(self.items):,} items", facts)
+
+
+def _refuse_lost_omissions(stacked: Stacked, rules: Rules) -> None:
+    """Refuse to guess whether NaN is what `omitted=` names, where pandas would have read that text as NaN."""
+    lost = [code for code in rules.omitted if folded(code) in ("na", "n/a", "#n/a", "nan", "null")]
+    present = set(map(folded, stacked.answers.codes.categories))
+    is_stated = {EMPTY, None}.intersection([*rules.missing, *rules.omitted])
+    if lost and not is_stated and present.isdisjoint(map(folded, lost)) and stacked.cells.hasnans:
+        raise DataError(
+            f"omitted= names {lost[0]!r}, which no cell holds, but some are NaN, as pandas reads that text. "
+            "If those are the omissions, give omitted=[float('nan')]; if they are not, add missing=['']."
+        )
+
+
+def _as_options(codes: pd.Categorical, scales: list[Scale]) -> pd.Categorical:
+    """Codes in their order, with those that differ only in letter case as one, unless a key tells them apart."""
+    counts = pd.Series(np.bincount(codes.codes, minlength=len(codes.categories)), codes.categories)
+    apart = {folded(code) for scale in scales for code in scale.scores if not scale.scores[code]}
+    # The key's spelling names an option, or else the commonest does.
+    spellings = [*counts.sort_values(kind="stable").index, *(code for scale in scales for code in scale.scores)]
+    names_of = {folded(code): code for code in spellings}
+    options = [code if folded(code) in apart else names_of[folded(code)] for code in codes.categories]
+    order = pd.Index(sorted(set(options), key=lambda code: (isinstance(code, str), code)))
+    return pd.Categorical.from_codes(order.get_indexer(options)[codes.codes], order).remove_unused_categories()
 
 
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:

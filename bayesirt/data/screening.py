@@ -4,15 +4,17 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bayesirt.data.classical import CLEAR, correlations, rest_scores
+from bayesirt.data.classical import CLEAR, above_item_means, correlations, rest_scores
 from bayesirt.data.responses import Responses
 from bayesirt.errors import DataError, listing, warn
+
+_MAX_TURNS = 12
 
 
 def require_binary(data: Responses) -> None:
     """Refuse responses that are not right or wrong."""
     scales = data.scales
-    odd = np.array([len(s.labels) > 2 or not (s.declared or set(s.labels) == {0, 1}) for s in scales])
+    odd = np.array([len(s.labels) > 2 or not (s.is_stated or set(s.labels) == {0, 1}) for s in scales])
     if not odd.any():
         return
     width = max(len(scale.labels) for scale in scales)
@@ -27,11 +29,13 @@ def require_binary(data: Responses) -> None:
     )
 
 
-def warn_of_oddities(data: Responses, categories: np.ndarray, estimated: np.ndarray, scorer: np.ndarray) -> None:
+def warn_of_oddities(data: Responses, estimated: np.ndarray, scorer: np.ndarray, traits: np.ndarray) -> None:
     """Warn of what would weaken or mislead the estimates.
 
-    `estimated` marks the items not anchored, and `scorer` numbers each response's person and trait.
+    `estimated` marks the items not anchored, `scorer` numbers each response's person and trait, and `traits`
+    each item's trait.
     """
+    categories = np.array([len(scale.labels) for scale in data.scales])
     width = categories.max()
     counts = np.bincount(data.item.astype(np.int64) * width + data.score, minlength=len(categories) * width)
     used = counts.reshape(-1, width) > 0
@@ -45,21 +49,14 @@ def warn_of_oddities(data: Responses, categories: np.ndarray, estimated: np.ndar
     unused = ~used & (np.arange(width) < categories[:, None])
     unused &= (estimated & ~constant & (categories > 2))[:, None]
     if unused.any():
-        longest = max((scale.labels for scale in data.scales), key=len)
-        labels = [(*scale.labels, *longest[len(scale.labels) :]) for scale in data.scales]
-        places = (f"{labels[i][k]!r} on {data.items[i]}" for i, k in np.argwhere(unused))
+        scales = data.scales
+        places = (f"{scales[i].labels[k]!r} on {data.items[i]}" for i, k in np.argwhere(unused))
         warn(
             f"Nobody chose category {listing(places)}. Each keeps its place, and its thresholds lean on the "
             "prior. To merge categories, or to give an item its own scale, use scores=."
         )
 
-    rest = correlations(data.item, data.score, rest_scores(scorer, data.item, data.score), len(categories))
-    backwards = data.items[rest * np.sqrt(data.counts("item")) < -CLEAR]
-    if len(backwards):
-        warn(
-            f"Items {listing(backwards, 10)} correlate negatively with the other items, which the model "
-            "cannot express. Check their key, list them in reverse=, or remove them with .drop(items=...)."
-        )
+    _warn_of_opposed_items(data, scorer, traits)
 
     n_persons, size = len(data.persons), len(data.persons) + len(data.items)
     links = sparse.coo_array((np.ones(len(data), bool), (data.person, n_persons + data.item)), (size, size))
@@ -71,4 +68,40 @@ def warn_of_oddities(data: Responses, categories: np.ndarray, estimated: np.ndar
             "The data fall into sets with no person or item in common (for example those of items "
             f"{listing(examples)}), so only the prior links their scales: it takes their persons to be "
             "alike. Add common items or anchors before comparing across sets."
+        )
+
+
+def _warn_of_opposed_items(data: Responses, scorer: np.ndarray, traits: np.ndarray) -> None:
+    """Name the items that run against the others.
+
+    Where many do, every item correlates negatively with its rest. So items are turned, the worst first, until they
+    agree, and only then judged.
+    """
+    above, signs = above_item_means(data.item, data.score), np.ones(len(data.items))
+    for _ in range(_MAX_TURNS):
+        turned = above * signs[data.item]
+        rest = correlations(data.item, turned, rest_scores(scorer, data.item, turned), len(signs))
+        clarity = np.nan_to_num(rest * np.sqrt(data.counts("item")))
+        against = np.flatnonzero(clarity < -1)
+        if not len(against):
+            break
+        # Turning many at once could just swap the two sides.
+        count = len(against) if 4 * len(against) <= len(signs) // len(np.unique(traits)) else -(-len(against) // 4)
+        signs[against[np.argsort(clarity[against])[:count]]] *= -1
+    few = []
+    for trait in np.unique(traits):
+        minority, majority = sorted(((traits == trait) & (signs == sign) for sign in (-1, 1)), key=np.sum)
+        smaller, larger = (data.items[side & (clarity > CLEAR)].tolist() for side in (minority, majority))
+        if smaller and 2 * len(smaller) > len(larger) and 2 * minority.sum() > majority.sum():
+            warn(
+                f"The items fall into two sets that run in opposite directions: {listing(smaller, 20)}; and "
+                f"{listing(larger, 20)}. One set must be reversed: list in reverse= the one on which a high score "
+                "means less of the trait."
+            )
+        else:
+            few += smaller
+    if few:
+        warn(
+            f"Items {listing(few, 10)} correlate negatively with the other items, which the model "
+            "cannot express. Check their key, list them in reverse=, or remove them with .drop(items=...)."
         )

@@ -1,14 +1,17 @@
 """From a `Spec` and data to a `Design`. Every check on a model happens here, before anything compiles."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesirt.data import screening
+from bayesirt.data import names, screening
 from bayesirt.data.responses import Responses
+from bayesirt.data.settling import ADVICE, settle_for_model
 from bayesirt.design import identification, priors
+from bayesirt.design.anchor_table import upper_labels
 from bayesirt.design.anchors import known_values
 from bayesirt.design.design import OWN, Design
 from bayesirt.design.encoding import require_columns
@@ -18,19 +21,27 @@ from bayesirt.design.spec import Spec
 from bayesirt.design.syntax import Formula, RandomPart, columns_of, label, parse
 from bayesirt.design.terms import Grouping, Predictor, Term, lookup_term
 from bayesirt.design.variables import ClassRole, Coefficients, Effects, Variable
-from bayesirt.errors import DataError, ModelError, listing, warn
+from bayesirt.errors import ModelError, listing, warn
 
 _ITEM_PARAMETERS = ("easiness", "discrimination", "guessing")
 _PREDICTORS = ("ability", "own", "spread", "membership", "easiness", "discrimination")
 
 
-def build_design(spec: Spec, data: Responses) -> Design:
-    """Check a model against its data and lay out its parameters."""
-    if not isinstance(data, Responses):
-        raise DataError("A model needs Responses: use irt.Responses.from_long, from_wide or read_responses.")
+def checked_design(spec: Spec, data: Responses) -> Design:
+    """Settle what the data's codes mean under this model, and build it."""
     if spec.family == "binary":
+        data = data.settled(partial(settle_for_model, anchors={}, is_shared=False))
         screening.require_binary(data)
-    categories = _categories(spec, data)
+    else:
+        anchors = {} if spec.anchors is None else upper_labels(spec.anchors[spec.anchors.index.isin(data.items)])
+        settle = partial(settle_for_model, anchors=anchors, is_shared=spec.builder == "rating_scale")
+        data = data.settled(settle, ("An anchored item has the anchors' categories. " if anchors else "") + ADVICE)
+    return build_design(spec, data)
+
+
+def build_design(spec: Spec, data: Responses) -> Design:
+    """Check a model against data whose codebook is settled, and lay out its parameters."""
+    categories = pd.Series([len(scale.labels) for scale in data.scales], data.items)
     builder = _Builder(spec, data, _formulas(spec, data), categories, known_values(spec, categories))
     builder.add_ability()
     for parameter in _ITEM_PARAMETERS:
@@ -45,7 +56,17 @@ def build_design(spec: Spec, data: Responses) -> Design:
     predictors = {
         name: Predictor(tuple(builder.terms.get(name, ())), builder.known.get(name)) for name in (*_PREDICTORS, *extras)
     }
-    return Design(spec, data, builder.variables, predictors, extras, categories, builder.traits, builder.fixed_persons)
+    return Design(
+        spec=spec,
+        data=data,
+        variables=builder.variables,
+        predictors=predictors,
+        extras=extras,
+        categories=categories,
+        traits=builder.traits,
+        fixed_persons=builder.fixed_persons,
+        priors=builder.book.resolved,
+    )
 
 
 def warn_of_weaknesses(design: Design) -> None:
@@ -54,25 +75,21 @@ def warn_of_weaknesses(design: Design) -> None:
     if not data.is_answered:
         return
     estimated = design.predictors["easiness"].is_free(data.table("item"))
-    screening.warn_of_oddities(data, design.item_categories, estimated, design.scorers())
+    screening.warn_of_oddities(data, estimated, design.scorers(), design.item_traits)
+    for name in sorted(design.uses.labels - {"person", "item"}):
+        names.warn_of_twins(data.column(name).unique().tolist(), f"levels of {name}")
+    if len(data.persons) == 1:
+        warn(
+            "One person says nothing of the population, so their ability is that of the responses and of the "
+            f"prior on the anchors' scale: {design.ability_priors}. To state your own, give priors=; to use an earlier "
+            "cohort's distribution, use its fit's score()."
+        )
     per_item = sum("item" in design.predictors[name].columns for name in ("discrimination", *design.extras[:1]))
     if len(data.items) <= 1 + per_item and estimated.all() and design.spec.family == "binary":
         warn(
             f"With {len(data.items)} items this model is only weakly identified: it has more item parameters "
             "than the answer patterns can determine, so the priors decide. Add items or use a simpler model."
         )
-
-
-def _categories(spec: Spec, data: Responses) -> pd.Series:
-    counts = pd.Series([len(scale.labels) for scale in data.scales], data.items)
-    if spec.builder == "rating_scale":
-        # Ratings share one scale, even where nobody used the top of it.
-        counts[[len(scale.labels) > 2 and not scale.declared for scale in data.scales]] = counts.max()
-    if spec.anchors is not None and spec.family != "binary":
-        steps = spec.anchors.filter(regex=r"^easiness_\d+$").notna().sum(axis=1)
-        if steps.index.nlevels == 1 and steps.index.is_unique:
-            counts = np.maximum(counts, steps.reindex(counts.index, fill_value=0) + 1)
-    return counts
 
 
 def _formulas(spec: Spec, data: Responses) -> dict[str, Formula]:
@@ -99,7 +116,7 @@ class _Builder:
     traits: Grouping | None = None
 
     def __post_init__(self) -> None:
-        self.book = priors.PriorBook(self.spec.priors)
+        self.book = priors.PriorBook(self.spec.priors, self.spec.defaults)
         self.fixed_persons = column_term("person") in self.formulas["ability"].products
         self.is_anchored = "easiness" in self.known
         self.unit_sd = "discrimination" in self.formulas and "discrimination" not in self.known
@@ -110,7 +127,9 @@ class _Builder:
             classes = "contrast"
         elif self.spec.classes > 1 and parameter in _ITEM_PARAMETERS and parameter not in self.spec.shared:
             classes = "own"
-        return Context(parameter, self.data if data is None else data, self.book, classes, data is not None)
+        return Context(
+            parameter, self.data if data is None else data, self.book, classes, data is not None, self.is_anchored
+        )
 
     def add(self, predictor: str, variable: Variable, term: Term) -> None:
         self.variables[variable.name] = variable
@@ -153,9 +172,9 @@ class _Builder:
             self.traits = Grouping.learn((name,), pd.DataFrame({name: term.encoding.levels[name]}))
         if self.fixed_persons and "discrimination" in self.formulas and OWN not in self.spec.priors:
             # A prior of the wrong width would be met by making one item absurdly steep and the rest flat.
-            return replace(effects, sds=(self.book.choose(effects.sd_name, "sd", priors.default_sd("ability", 1)),))
+            return replace(effects, sds=(self.book.choose(effects.sd_name, "sd", self.spec.defaults.sd("ability", 1)),))
         if self.fixed_persons:
-            prior = self.book.choose(OWN, "effect", priors.DEFAULT_FIXED_PERSON)
+            prior = self.book.choose(OWN, "effect", self.spec.defaults.fixed_person)
             if prior.parameters["mu"]:
                 raise ModelError(f"The prior for {OWN} is about the persons' mean, so its mu must be 0.")
             return replace(effects, sds=(prior.parameters["sigma"],))
@@ -166,7 +185,10 @@ class _Builder:
         if parameter not in self.formulas or (known is not None and len(known) == len(self.data.items)):
             return
         formula = self.formulas[parameter]
-        context = self.context(parameter, None if known is None else self.data.drop(items=known.index))
+        everyone = np.ones(len(self.data.persons), dtype=bool)
+        context = self.context(
+            parameter, None if known is None else self.data.subset(everyone, ~self.data.items.isin(known.index))
+        )
         # Fixed persons have no SD to set the scale, so the mean log discrimination does.
         mean_zero = parameter == "discrimination" and self.fixed_persons and known is None
         base = None if formula.intercept is False else ()
@@ -198,9 +220,9 @@ class _Builder:
 
     def add_gaps(self) -> tuple[str, ...]:
         """The distances between an ordinal item's steps. Easiness is the steps' mean."""
-        names = tuple(f"gap_{k}" for k in range(1, self.categories.max() - 1))
-        prior = priors.DEFAULT_LOG_GAP if self.spec.family == "graded" else priors.DEFAULT_GAP
-        for k, name in enumerate(names, start=1):
+        gaps = tuple(f"gap_{k}" for k in range(1, self.categories.max() - 1))
+        prior = self.spec.defaults.log_gap if self.spec.family == "graded" else self.spec.defaults.gap
+        for k, name in enumerate(gaps, start=1):
             counts = self.categories[self.categories > k + 1]
             if self.spec.builder == "rating_scale" and name in self.known:
                 # New items take the steps of the anchors with as many categories.
@@ -216,7 +238,7 @@ class _Builder:
             grouping = Grouping(("item",), labels, pd.DataFrame({"item": counts.index}), slots)
             classes = self.context("easiness").classes
             self.terms[name] = [self.add_coefficients(name, labels, prior, classes, grouping=grouping)]
-        return names
+        return gaps
 
     def add_spread(self) -> None:
         if "spread" not in self.formulas:
@@ -233,7 +255,7 @@ class _Builder:
         self.add_item_formula("membership")
         if "easiness" in self.spec.shared or self.is_anchored:
             labels = pd.Index(["Intercept"])
-            term = self.add_coefficients("class_mean", labels, priors.DEFAULT_CLASS_MEAN, "contrast")
+            term = self.add_coefficients("class_mean", labels, self.spec.defaults.class_mean, "contrast")
             self.terms.setdefault("ability", []).append(term)
 
     def check(self) -> None:

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.data.labels import first_rows
+from bayesirt.data.like_fitted import Uses
 from bayesirt.data.responses import Responses
 from bayesirt.design.encoding import positions
+from bayesirt.design.priors import Prior
 from bayesirt.design.spec import Spec
 from bayesirt.design.terms import Grouping, Predictor
 from bayesirt.design.variables import Coefficients, Effects, Variable
@@ -33,6 +35,7 @@ class Design:
     categories: pd.Series  # how many each item has
     traits: Grouping | None
     fixed_persons: bool
+    priors: dict[str, Prior]  # all that are in force, each under its most specific key
 
     @property
     def classes(self) -> int:
@@ -60,6 +63,20 @@ class Design:
     @property
     def person_columns(self) -> frozenset[str]:
         return frozenset(name for name, level in self.data.levels.items() if level == "person")
+
+    @property
+    def ability_priors(self) -> str:
+        """The priors of the ability formula, in words."""
+        return ", ".join(f"{key} ~ {prior}" for key, prior in self.priors.items() if key.startswith("ability"))
+
+    @property
+    def uses(self) -> Uses:
+        """The columns that the formulas read."""
+        terms = [term for predictor in self.predictors.values() for term in predictor]
+        covariates = {name for term in terms for name in term.columns.intersection(term.encoding.example)}
+        factors = {name for term in terms for name in term.encoding.levels}
+        everything = frozenset[str]().union(*(term.columns for term in terms))
+        return Uses(labels=everything - (covariates - factors), numbers=frozenset(covariates - factors))
 
     @cached_property
     def item_categories(self) -> np.ndarray:

@@ -9,14 +9,23 @@ import formulaic
 import numpy as np
 import pandas as pd
 from formulaic.parser import types
+from formulaic.transforms import basis_spline, stateful_transform
 from scipy import sparse
 
+from bayesirt.data.codes import is_spreadsheet_error
 from bayesirt.data.responses import Responses
 from bayesirt.design.expressions import Factor, alias, unalias
 from bayesirt.design.syntax import MAX_COLUMNS, Product, columns_of, label
 from bayesirt.errors import DataError, ModelError, listing
 
-_CONTEXT = {"abs": np.abs, "sqrt": np.sqrt}
+
+@stateful_transform
+def _extended_spline(x: Any, *arguments: Any, _state: Any = None, **keywords: Any) -> Any:
+    """`bs`, whose outer pieces continue beyond the fitted range, as in R."""
+    return basis_spline(x, *arguments, extrapolation="extend", _state=_state, **keywords)
+
+
+_CONTEXT = {"abs": np.abs, "sqrt": np.sqrt, "bs": _extended_spline}
 
 
 def training_rows(data: Responses, columns: Iterable[str], role: str) -> tuple[pd.DataFrame, np.ndarray]:
@@ -40,7 +49,10 @@ def require_columns(data: Responses, columns: Iterable[str], parameter: str) -> 
                 f"The {parameter} formula uses {name!r}, which is not a column of the data. "
                 f"The columns are {listing(data.levels, 30)}."
             )
-        column = data.response_table[name] if level == "response" else data.table(level)[name]
+        column = data.column(name)
+        levels = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) and level != name else []
+        if broken := list(filter(is_spreadsheet_error, levels)):
+            raise DataError(f"Column {name!r}, used in the {parameter} formula, holds the errors {listing(broken)}.")
         blank = (column.isna() | column.isin([np.inf, -np.inf])).to_numpy()
         if blank.any():
             ids = data.persons if level == "person" else data.items
@@ -96,9 +108,7 @@ class Encoding:
                 raise DataError(f"Column {name!r} is blank in rows {listing(rows.index[rows[name].isna()])}.")
             if name in self.levels:
                 rows[name] = self._recoded(rows[name])
-            elif not pd.api.types.is_numeric_dtype(rows[name]):
-                raise DataError(f"Column {name!r} was numeric in the fitted data, and is not here.")
-        return sparse.csr_array(_evaluate(self.spec, rows).tocsr())
+        return sparse.csr_array(_evaluate(self.spec, rows).tocsr(), dtype=float)
 
     def _recoded(self, column: pd.Series) -> Any:
         levels = self.levels[column.name]
@@ -159,12 +169,14 @@ def _spec(products: Sequence[Product], state: dict[str, Any]) -> Any:
 
 def _evaluate(spec: Any, frame: pd.DataFrame) -> Any:
     hidden = {}
+    as_labels = "".join(str(factor) for term in spec.formula for factor in term.factors if str(factor).startswith("C("))
     for name, column in frame.items():
         if isinstance(column.dtype, pd.CategoricalDtype):
             # New rows arrive with the learnt levels, and must keep those that they do not use.
             hidden[alias(name)] = column if spec.structure else column.cat.remove_unused_categories()
         else:
-            hidden[alias(name)] = column
+            # Arithmetic on integers overflows without a word.
+            hidden[alias(name)] = column if alias(name) in as_labels else column.astype(float)
     try:
         with np.errstate(all="ignore"):
             matrix = spec.get_model_matrix(pd.DataFrame(hidden, frame.index), context=_CONTEXT)

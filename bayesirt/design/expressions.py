@@ -2,10 +2,9 @@
 
 import ast
 import re
-import warnings
 from dataclasses import dataclass
 
-from bayesirt.errors import ModelError
+from bayesirt.errors import ModelError, ignoring
 
 FUNCTIONS = ("C", "I", "abs", "bs", "center", "exp", "log", "log10", "log2", "poly", "scale", "sqrt")
 CONTRASTS = ("Helmert", "Sum", "Treatment", "contr.helmert", "contr.poly", "contr.sum", "contr.treatment")
@@ -70,7 +69,7 @@ def checked_call(text: str) -> Factor:
         return alias(name.strip("`"))
 
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring(category=SyntaxWarning):
             tree = ast.parse(_PIECE.sub(hide, text).replace("^", "**"), mode="eval").body
     except ModelError:
         raise

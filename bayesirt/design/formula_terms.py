@@ -12,7 +12,7 @@ from bayesirt.data.responses import Responses
 from bayesirt.design.encoding import Encoding, training_rows
 from bayesirt.design.expressions import Factor, alias
 from bayesirt.design.identification import require_independent, term_names
-from bayesirt.design.priors import DEFAULT_CORRELATION, PriorBook, default_coefficient, default_sd
+from bayesirt.design.priors import PriorBook
 from bayesirt.design.standardise import standardise
 from bayesirt.design.syntax import Product, RandomPart, label
 from bayesirt.design.terms import Grouping, Term, one_hot
@@ -52,7 +52,8 @@ class Context:
     data: Responses  # without the items whose value is known
     book: PriorBook
     classes: ClassRole
-    is_partial: bool = False
+    is_partial: bool
+    is_anchored: bool
 
     @property
     def role(self) -> str:
@@ -83,7 +84,7 @@ def fixed_term(
 
     priors = []
     for at in kept:
-        default = default_coefficient(context.parameter, standard.constant[at], standard.units[at])
+        default = context.book.defaults.coefficient(context.parameter, standard.constant[at], standard.units[at])
         priors.append(context.book.choose(name, "coef", default, encoding.labels[at], label(encoding.products[at])))
     labels = pd.Index([encoding.labels[at] for at in kept])
     basis, units, constant = standard.basis[kept][:, kept], standard.units[kept], standard.constant[kept]
@@ -115,12 +116,14 @@ def grouping_of(context: Context, columns: tuple[str, ...]) -> Grouping:
 
 def random_term(context: Context, part: RandomPart, taken: set[str], unit_sd: bool) -> tuple[Effects, Term]:
     """One `(x|g)`. With `unit_sd`, the persons' own effects set the scale, and have SD 1."""
-    data, parameter = context.data, context.parameter
+    data, parameter, defaults = context.data, context.parameter, context.book.defaults
     grouping = grouping_of(context, part.group)
     written = " + ".join(["1" if part.intercept else "0", *map(label, part.products)])
     written = f"({written}|{grouping.label}) in {parameter}"
     codes = data.cells(grouping.columns)[1]
-    if len(grouping.levels) < 2 and not context.is_partial:
+    # Anchors set the scale, so one person can be placed on it, and one new item too.
+    may_be_single = context.is_partial or (context.is_anchored and grouping.label == "person")
+    if len(grouping.levels) < 2 and not may_be_single:
         raise ModelError(f"The term {written} has one level, so it has no SD to estimate. Remove it.")
     if len(grouping.levels) >= len(data) and grouping.label not in ("person", "item"):
         raise ModelError(f"The term {written} has a level for every response, so it is not identified.")
@@ -160,7 +163,7 @@ def random_term(context: Context, part: RandomPart, taken: set[str], unit_sd: bo
     sets_scale = standard.constant if standard.constant.any() else np.arange(width) == 0
     sets_scale = sets_scale & (unit_sd and prefix == "ability_person")
     sds = tuple(
-        1.0 if fixed else context.book.choose(f"{prefix}_sd", "sd", default_sd(parameter, unit), name)
+        1.0 if fixed else context.book.choose(f"{prefix}_sd", "sd", defaults.sd(parameter, unit), name)
         for name, unit, fixed in zip(encoding.labels, standard.units, sets_scale, strict=True)
     )
     correlated = part.correlated and width > 1
@@ -173,7 +176,7 @@ def random_term(context: Context, part: RandomPart, taken: set[str], unit_sd: bo
         levels=grouping.levels,
         labels=encoding.labels,
         sds=sds,
-        correlation=context.book.choose(f"{prefix}_cor", "cor", DEFAULT_CORRELATION) if correlated else None,
+        correlation=context.book.choose(f"{prefix}_cor", "cor", defaults.correlation) if correlated else None,
         units=standard.units,
         personal="person" in grouping.columns or (grouping.label != "item" and is_nested(codes, data.person)),
         classes=context.classes,

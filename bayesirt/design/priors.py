@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from numbers import Real
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from bayesirt.errors import ModelError, listing
 
@@ -113,39 +114,64 @@ class Prior:
         return self.scipy().logpdf(value) + math.log(2) * (self.distribution == "HalfStudentT")
 
 
-# For each formula: the intercept's mean and SD, a slope's SD, and the scale of a random effect's SD.
-_DEFAULTS = {
-    "ability": (0.0, 3.0, 3.0, 1.5),
-    "easiness": (0.0, 3.0, 3.0, 1.5),
-    "discrimination": (0.0, 1.0, 1.0, 0.5),
-    "guessing": (-1.4, 0.5, 1.0, 0.5),
-    "membership": (0.0, 1.0, 2.5, 1.0),
-    "spread": (0.0, 0.5, 0.5, 0.5),
-}
-DEFAULT_CORRELATION = Prior("LKJ", eta=2)
-DEFAULT_FIXED_PERSON = Prior("Normal", mu=0, sigma=3)
-DEFAULT_CLASS_MEAN = Prior("Normal", mu=0, sigma=1.5)
-DEFAULT_LOG_GAP = Prior("Normal", mu=0, sigma=1)
-DEFAULT_GAP = Prior("Normal", mu=0, sigma=3)
+class Widths(NamedTuple):
+    """One formula's default priors."""
+
+    level_mean: float  # of an intercept, or of a fully coded level
+    level_sd: float
+    contrast_sd: float
+    effect_scale: float  # of the half-normal on a random effect's SD
 
 
-def default_coefficient(parameter: str, is_level: bool, unit: float) -> Prior:
-    """The default for an intercept or fully coded level, or for a slope whose natural size is `unit`."""
-    mean, level_sd, slope_sd, _ = _DEFAULTS[parameter]
-    return Prior("Normal", mu=mean, sigma=level_sd) if is_level else Prior("Normal", sigma=slope_sd * unit)
+@dataclass(frozen=True)
+class Defaults:
+    """The priors of whatever the user gives none for. A saved fit brings its own."""
+
+    formulas: Mapping[str, Widths]
+    correlation: Prior
+    fixed_person: Prior
+    class_mean: Prior
+    log_gap: Prior
+    gap: Prior
+    recorded: Mapping[str, Prior] = field(default_factory=dict)  # by `PriorBook.resolved`; they come first
+
+    def coefficient(self, parameter: str, is_level: bool, unit: float) -> Prior:
+        """For an intercept or fully coded level, or for a slope whose natural size is `unit`."""
+        widths = self.formulas[parameter]
+        if is_level:
+            return Prior("Normal", mu=widths.level_mean, sigma=widths.level_sd)
+        return Prior("Normal", sigma=widths.contrast_sd * unit)
+
+    def sd(self, parameter: str, unit: float) -> Prior:
+        """For the SD of a random effect."""
+        return Prior("HalfNormal", sigma=self.formulas[parameter].effect_scale * unit)
 
 
-def default_sd(parameter: str, unit: float) -> Prior:
-    """The default for the SD of a random effect."""
-    return Prior("HalfNormal", sigma=_DEFAULTS[parameter][3] * unit)
+DEFAULTS = Defaults(
+    formulas={
+        "ability": Widths(0.0, 3.0, 3.0, 1.5),
+        "easiness": Widths(0.0, 3.0, 3.0, 1.5),
+        "discrimination": Widths(0.0, 1.0, 1.0, 0.5),
+        "guessing": Widths(-1.4, 0.5, 1.0, 0.5),
+        "membership": Widths(0.0, 1.0, 2.5, 1.0),
+        "spread": Widths(0.0, 0.5, 0.5, 0.5),
+    },
+    correlation=Prior("LKJ", eta=2),
+    fixed_person=Prior("Normal", mu=0, sigma=3),
+    class_mean=Prior("Normal", mu=0, sigma=1.5),
+    log_gap=Prior("Normal", mu=0, sigma=1),
+    gap=Prior("Normal", mu=0, sigma=3),
+)
 
 
 class PriorBook:
     """Hands out the user's priors, most specific key first, and notices those that match nothing."""
 
-    def __init__(self, given: Mapping[str, Prior]) -> None:
+    def __init__(self, given: Mapping[str, Prior], defaults: Defaults) -> None:
         if wrong := [key for key, prior in given.items() if not isinstance(prior, Prior)]:
             raise ModelError(f"The prior for {listing(wrong)} must be like irt.Prior('Normal', mu=0, sigma=1).")
+        self.defaults = defaults
+        self.resolved: dict[str, Prior] = {}  # every prior handed out, under its most specific key
         self._given = given
         self._keys: dict[str, None] = {}
 
@@ -154,15 +180,14 @@ class PriorBook:
         keys = [*(f"{name}[{label}]" for label in labels), name, *([kind] if name.endswith(kind) else [])]
         self._keys.update(dict.fromkeys(reversed(keys)))
         key = next((key for key in keys if key in self._given), None)
-        if key is None:
-            return default
-        if self._given[key].distribution not in _SUITED[kind]:
+        if key is not None and self._given[key].distribution not in _SUITED[kind]:
             scales = " Discrimination is on the log scale and guessing on the logit scale."
             raise ModelError(
                 f"The prior for {key!r} cannot be {self._given[key].distribution}: "
                 f"choose from {', '.join(_SUITED[kind])}.{scales if kind == 'coef' else ''}"
             )
-        return self._given[key]
+        self.resolved[keys[0]] = self.defaults.recorded.get(keys[0], default) if key is None else self._given[key]
+        return self.resolved[keys[0]]
 
     def close(self) -> None:
         if unknown := [key for key in self._given if key not in self._keys]:

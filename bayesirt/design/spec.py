@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from bayesirt.design.priors import Prior
+from bayesirt.design.priors import DEFAULTS, Defaults, Prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,9 +16,10 @@ class Spec:
     formulas: Mapping[str, str]
     priors: Mapping[str, Prior] = field(default_factory=dict)
     guessing: float | pd.Series | None = None  # where it is fixed
-    anchors: pd.DataFrame | None = None
+    anchors: pd.DataFrame | None = None  # from `anchor_table`
     classes: int = 1
     shared: tuple[str, ...] = ()
+    defaults: Defaults = DEFAULTS
 
     @property
     def family(self) -> str:

@@ -11,9 +11,9 @@ from types import ModuleType
 
 import numpy as np
 
+from bayesirt.compiling import jit
 from bayesirt.families import binary, graded, partial_credit
 from bayesirt.families.steps import fill_steps, pull_steps
-from bayesirt.numerics import jit
 
 FAMILIES: dict[str, ModuleType] = {"binary": binary, "graded": graded, "partial_credit": partial_credit}
 BINARY, GRADED, PARTIAL_CREDIT = range(3)

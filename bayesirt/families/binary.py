@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from bayesirt.compiling import fast
 from bayesirt.families.backend import Backend
-from bayesirt.numerics import fast, log, logistic
+from bayesirt.numerics import log, logistic
 
 
 def log_probabilities(xp: Backend, logit: Any, extras: list[Any], categories: np.ndarray) -> Any:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesirt.compiling import fast
 from bayesirt.families.backend import IMPOSSIBLE, Backend
 from bayesirt.families.steps import offsets
-from bayesirt.numerics import fast, logistic
+from bayesirt.numerics import logistic
 
 
 def step_offsets(xp: Backend, extras: list[Any], categories: np.ndarray) -> list[Any]:

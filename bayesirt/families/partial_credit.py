@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from bayesirt.compiling import fast
 from bayesirt.families.backend import IMPOSSIBLE, Backend
 from bayesirt.families.steps import offsets as step_offsets
-from bayesirt.numerics import exp, fast, log
+from bayesirt.numerics import exp, log
 
 
 def log_probabilities(xp: Backend, logit: Any, extras: list[Any], categories: np.ndarray) -> Any:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesirt.compiling import jit
 from bayesirt.families.backend import Backend
-from bayesirt.numerics import jit
 
 
 def offsets(xp: Backend, gaps: list[Any], categories: np.ndarray) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from scipy import sparse
 
@@ -13,6 +14,7 @@ from bayesirt import naming
 from bayesirt.design.design import Design
 from bayesirt.design.priors import Prior
 from bayesirt.design.variables import Effects
+from bayesirt.errors import ModelError
 from bayesirt.predictors import Values
 
 
@@ -40,6 +42,15 @@ PYTENSOR = SimpleNamespace(
     stack=lambda parts: pt.stack(pt.broadcast_arrays(*map(pt.as_tensor, parts)), axis=-1),
     product=_product,
 )
+
+
+def require_double_precision() -> None:
+    """Refuse PyTensor's single precision, in which a log-likelihood of many responses is too coarse for NUTS."""
+    if pytensor.config.floatX != "float64":
+        raise ModelError(
+            f"PyTensor's floatX is {pytensor.config.floatX}, and these models need float64. Remove that setting from "
+            "PYTENSOR_FLAGS or .pytensorrc, or set pytensor.config.floatX = 'float64'."
+        )
 
 
 def sd_variable_name(effects: Effects, column: int) -> str:

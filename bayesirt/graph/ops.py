@@ -17,14 +17,12 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
+from bayesirt.compiling import c_function, fingerprint, jit
 from bayesirt.kernels import explicit, integrated, whitening
-from bayesirt.numerics import jit
 
 INTEGRATED, EXPLICIT, WHITEN, WHITEN_PULLBACK = range(4)
 _SYMBOL = "bayesirt_kernel"
 _SIGNATURE = void(int64, CPointer(float64), int64, CPointer(int32), int64, CPointer(float64), int64, CPointer(float64))
-# Part of the disk cache's key: raise it whenever `_funcify` or `_SIGNATURE` changes.
-_CALL_VERSION = 1
 
 
 @jit
@@ -47,7 +45,7 @@ def _entry(kernel: int, vector: Any, n: int, ints: Any, n_ints: int, floats: Any
 @cache
 def _exported() -> Any:
     """Compile the entry point and publish its address. The cache keeps it alive."""
-    function = numba.cfunc(_SIGNATURE, cache=True, error_model="numpy")(_entry)
+    function = c_function(_SIGNATURE, _entry)
     llvmlite.binding.add_symbol(_SYMBOL, function.address)
     return function
 
@@ -99,7 +97,7 @@ def _funcify(op: Kernel, node: Apply, **_: Any) -> tuple[Any, int]:
     _exported()
     kernel, size, call = op.kernel, op.size, ExternalFunction(_SYMBOL, _SIGNATURE)
 
-    @numba_njit
+    @numba_njit(fastmath=False)
     def run(vector: np.ndarray, ints: np.ndarray, floats: np.ndarray) -> np.ndarray:
         vector, ints, floats = (
             np.ascontiguousarray(vector),
@@ -111,4 +109,5 @@ def _funcify(op: Kernel, node: Apply, **_: Any) -> tuple[Any, int]:
         # Using the arrays once more keeps Numba from freeing a copy before the call has read it.
         return out if len(vector) + len(ints) + len(floats) else out[:0]
 
-    return run, _CALL_VERSION
+    # PyTensor adds the number to its own cache's key, which knows nothing of this source.
+    return run, int(fingerprint(__name__), 16)

@@ -9,12 +9,13 @@ import pytensor.tensor as pt
 from bayesirt import naming
 from bayesirt.design.design import Design
 from bayesirt.design.variables import Coefficients, Effects
-from bayesirt.graph.common import PYTENSOR, add_results, add_scales
+from bayesirt.graph.common import PYTENSOR, add_results, add_scales, require_double_precision
 from bayesirt.predictors import Rows, log_class_priors
 
 
 def textbook_graph(design: Design) -> pm.Model:
     """A fresh model whose observed variable is `response`."""
+    require_double_precision()
     dims = naming.variable_dims(design)
     with pm.Model(coords=naming.coordinates(design) | {"observation": range(len(design.data))}) as model:
         values = {}

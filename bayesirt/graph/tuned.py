@@ -12,7 +12,7 @@ from bayesirt.design.design import Design
 from bayesirt.design.priors import Prior
 from bayesirt.design.variables import Effects
 from bayesirt.graph import ops
-from bayesirt.graph.common import PYTENSOR, add_results, add_scales, sd_variable_name
+from bayesirt.graph.common import PYTENSOR, add_results, add_scales, require_double_precision, sd_variable_name
 from bayesirt.graph.factorise import factorise, whitened
 from bayesirt.graph.mode import find_modes
 from bayesirt.graph.shear import Shear
@@ -63,6 +63,7 @@ class Tuning:
 
     @classmethod
     def of(cls, design: Design) -> "Tuning":
+        require_double_precision()
         surface, *rivals = find_modes(Likelihood.of(design))
         likelihood, layout = surface.likelihood, surface.likelihood.layout
         if layout.integrated:

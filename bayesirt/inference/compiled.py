@@ -5,9 +5,9 @@ This does the same job for the one kind of graph whose data are five known vecto
 """
 
 import threading
-import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numba
@@ -20,13 +20,16 @@ from nutpie.compile_pymc import CompiledPyMCModel
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import clone_replace
 
+from bayesirt.compiling import c_function
+from bayesirt.errors import ignoring
+
 POINT = "point"
 _DATA = ("whitening_ints", "likelihood_ints", "whitening_floats", "likelihood_floats", "prior_numbers")
 _MAX_KEPT = 64
 _NUMBERS = CPointer(float64)
 
 
-@numba.cfunc(int64(uint64, uint64, _NUMBERS, _NUMBERS, voidptr), cache=True)
+@partial(c_function, int64(uint64, uint64, _NUMBERS, _NUMBERS, voidptr))
 def _keep_point(size: int, _: int, point: Any, out: Any, __: Any) -> int:
     for at in range(size):
         out[at] = point[at]
@@ -36,7 +39,7 @@ def _keep_point(size: int, _: int, point: Any, out: Any, __: Any) -> int:
 def _callback(function: Any) -> Any:
     """The C function that nutpie calls. Its last argument is the buffer from `_buffer`."""
 
-    @numba.cfunc(int64(uint64, _NUMBERS, _NUMBERS, _NUMBERS, _NUMBERS))
+    @numba.cfunc(int64(uint64, _NUMBERS, _NUMBERS, _NUMBERS, _NUMBERS), fastmath=False)
     def density(size: int, point: Any, gradient: Any, value: Any, buffer: Any) -> int:
         data = numba.carray(buffer, int(buffer[5]))
         a, b, c, d, e = int(buffer[0]), int(buffer[1]), int(buffer[2]), int(buffer[3]), int(buffer[4])
@@ -118,12 +121,12 @@ class Compiled:
 
 
 _compiled: dict[Hashable, Compiled] = {}
-_lock = threading.Lock()  # PyTensor's compiler is not safe in threads
+compiler_lock = threading.Lock()  # PyTensor's compiler is not safe in threads
 
 
 def compile_graph(model: pm.Model, keep: list[str], key: Hashable) -> Compiled:
     """Compile a tuned graph, unless one with the same `key` has been compiled in this process."""
-    with _lock:
+    with compiler_lock:
         if key not in _compiled:
             if len(_compiled) >= _MAX_KEPT:
                 del _compiled[next(iter(_compiled))]
@@ -152,6 +155,5 @@ def _compile(model: pm.Model, keep: list[str]) -> Compiled:
             compiled = pm.compile([point, *data], clone_replace(outputs, swaps), mode="NUMBA", on_unused_input="ignore")
         return compiled.vm.jit_fn
 
-    with pytensor.config.change_flags(cxx=""), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Loop fusion failed")  # it then makes two loops, which is harmless
+    with pytensor.config.change_flags(cxx=""), ignoring(message="Loop fusion failed"):  # two loops do no harm
         return Compiled(_callback(function([value, gradient])), function(kept), places)

@@ -3,7 +3,9 @@
 import logging
 import math
 import os
-from dataclasses import dataclass, replace
+import platform
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
 from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import Any
@@ -13,7 +15,7 @@ import psutil
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from bayesirt import naming
+from bayesirt import __version__, naming
 from bayesirt.design.design import OWN, Design
 from bayesirt.errors import ModelError
 from bayesirt.graph.textbook import textbook_graph
@@ -49,6 +51,8 @@ class Record:
     seconds: float  # of warm-up and sampling, over all runs
     finished: bool
     notes: tuple[str, ...]
+    options: dict[str, Any]  # from `Request.options`
+    versions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,11 @@ class Request:
         if self.sampler == "numpyro" and find_spec("numpyro") is None:
             raise ModelError("sampler='numpyro' needs the `numpyro` extra: pip install numpyro")
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that bear on the draws."""
+        return {name: value for name, value in asdict(self).items() if name not in ("cores", "progressbar")}
+
     def first_settings(self) -> Settings:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return Settings(
@@ -123,6 +132,9 @@ def _values(design: Design, tuning: Tuning | None, trace: Trace) -> dict[str, np
     values = naming.unnamed(design, trace.draws, trace.statistics["energy"].shape)
     if tuning is not None and VECTOR in trace.draws:
         values |= tuning.likelihood.layout.values(trace.draws[VECTOR])
+    for name in (effects.name for effects in design.effects if effects.personal and effects.name in values):
+        # Seven digits are ample for a person, and halve the saved file, which then gives back these very numbers.
+        values[name] = values[name].astype(np.float32).astype(float)
     if design.classes > 1:
         # The textbook graph's persons follow their prior in the classes they are not in, so draw them anew.
         values.pop(OWN, None)
@@ -175,45 +187,67 @@ def _check_memory(design: Design, request: Request, settings: Settings) -> None:
         )
 
 
+def versions(sampler: str) -> dict[str, str]:
+    """Those of everything that bears on the draws."""
+    packages = ("pymc", "pytensor", "nutpie", "arviz", "numba", "numpy", *(("numpyro", "jax") * (sampler == "numpyro")))
+    return {"bayesirt": __version__, **{name: version(name) for name in packages}, "Python": platform.python_version()}
+
+
 def run(design: Design, request: Request) -> Sampled:
-    """Fit a design."""
+    """Fit a design. Once a run has ended, neither Ctrl-C nor a failure in a later one loses its draws."""
     seed = int(np.random.SeedSequence().generate_state(1)[0] if request.seed is None else request.seed)
     seeds = np.random.SeedSequence(seed).generate_state(2 * MAX_RUNS).tolist()
     settings, notes, seconds = request.first_settings(), list[str](), 0.0
     _check_memory(design, request, settings)
+    obstacle = obstacle_to_integration(design)
+    path, why = ("explicit", obstacle) if obstacle else ("integrated", "each person is integrated out")
+    if not request.integrate:
+        path, why = "textbook", "integrate=False"
+
+    def judged(tuning: Tuning | None, trace: Trace, settings: Settings, problems: list[str]) -> Sampled:
+        values = _values(design, tuning, trace)
+        diagnosis = diagnose(design, values, trace.statistics)
+        how = settings.sampler, settings.tune, settings.target_accept
+        made = tuple(notes), request.options, versions(settings.sampler)
+        record = Record(path, why, seed, *how, seconds, trace.finished, *made)
+        problems = problems + [_UNFINISHED] * (not trace.finished) + diagnosis.problems
+        return Sampled(
+            values, trace.statistics, record, replace(diagnosis, problems=problems, notes=notes + diagnosis.notes)
+        )
+
     earlier: Trace | None = None  # draws that the next run adds to
+    last: tuple[Tuning | None, Trace, Settings] | None = None
     # The chains have a core each, and the small matrices here gain nothing from more threads.
     with threadpool_limits(1, "blas"):
         tuning = Tuning.of(design) if request.integrate else None
         tuning = tuning.in_jax() if tuning and request.sampler == "numpyro" else tuning
-        while True:
-            wanted = settings.draws - (earlier.statistics.sizes["draw"] if earlier else 0)
-            trace = sample(_target(design, tuning), replace(settings, draws=wanted), seeds[len(notes)])
-            seconds += trace.seconds
-            trace, earlier = earlier.followed_by(trace) if earlier else trace, None
-            if trace.finished and len(notes) + 1 < len(seeds) and (better := _regridded(tuning, trace)):
-                tuning = better
-                reason = "The quadrature grid fell short, so the model was refitted on a better one."
-            else:
-                values = _values(design, tuning, trace)
-                diagnosis = diagnose(design, values, trace.statistics)
-                again = _escalated(design, settings, request, diagnosis)
-                # More draws cannot fill an empty class.
-                if again is None or not trace.finished or len(notes) + 1 >= MAX_RUNS or class_problems(design, values):
-                    break
-                earlier = trace if again[0].target_accept == settings.target_accept else None
-                settings, reason = again
-            notes.append(reason)
-            if request.progressbar:
-                logger.warning(reason)
-
-    obstacle = obstacle_to_integration(design)
-    path, reason = ("explicit", obstacle) if obstacle else ("integrated", "each person is integrated out")
-    if tuning is None:
-        path, reason = "textbook", "integrate=False"
-    how = settings.sampler, settings.tune, settings.target_accept
-    record = Record(path, reason, seed, *how, seconds, trace.finished, tuple(notes))
-    problems = [_UNFINISHED] * (not trace.finished) + diagnosis.problems
-    return Sampled(
-        values, trace.statistics, record, replace(diagnosis, problems=problems, notes=notes + diagnosis.notes)
-    )
+        try:
+            while True:
+                wanted = settings.draws - (earlier.statistics.sizes["draw"] if earlier else 0)
+                trace = sample(_target(design, tuning), replace(settings, draws=wanted), seeds[len(notes)])
+                seconds += trace.seconds
+                trace, earlier = earlier.followed_by(trace) if earlier else trace, None
+                if last is not None and not trace.finished:
+                    raise KeyboardInterrupt  # the whole run before is worth more than a part of this one
+                last = tuning, trace, settings
+                if trace.finished and len(notes) + 1 < len(seeds) and (better := _regridded(tuning, trace)):
+                    tuning = better
+                    reason = "The quadrature grid fell short, so the model was refitted on a better one."
+                else:
+                    sampled = judged(*last, [])
+                    again = _escalated(design, settings, request, sampled.diagnosis)
+                    # More draws cannot fill an empty class.
+                    is_last = not trace.finished or len(notes) + 1 >= MAX_RUNS or class_problems(design, sampled.values)
+                    if again is None or is_last:
+                        return sampled
+                    earlier = trace if again[0].target_accept == settings.target_accept else None
+                    settings, reason = again
+                notes.append(reason)
+                if request.progressbar:
+                    logger.warning(reason)
+        except (KeyboardInterrupt, Exception) as error:
+            if last is None:
+                raise
+            if isinstance(error, KeyboardInterrupt):
+                return judged(last[0], replace(last[1], finished=False), last[2], [])
+            return judged(*last, [f"The fit holds an earlier run, since the next step failed with {error!r}."])

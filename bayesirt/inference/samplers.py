@@ -12,7 +12,7 @@ import pymc as pm
 import pytensor
 import xarray as xr
 
-from bayesirt.inference.compiled import POINT, compile_graph
+from bayesirt.inference.compiled import POINT, compile_graph, compiler_lock
 
 SAMPLERS = ("nutpie", "pymc", "numpyro")
 # nutpie's names for the statistics that ArviZ reads under other names.
@@ -78,7 +78,7 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
         runner = partial(_with_pymc, target)
     elif target.key is None:
         # The density is always compiled by Numba. These flags spare the helper functions, which run once.
-        with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        with compiler_lock, pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
             runner = partial(_with_nutpie, nutpie.compile_pymc_model(target.model, var_names=target.keep))
     else:
         tuned = compile_graph(target.model, target.keep, target.key)

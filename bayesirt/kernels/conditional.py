@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from bayesirt.compiling import fast
 from bayesirt.kernels import slots
 from bayesirt.kernels.grid import MIN_LOG_SD, lay_nodes
 from bayesirt.kernels.integrated import tabulate
 from bayesirt.kernels.packing import part
 from bayesirt.kernels.sums import add_up
 from bayesirt.kernels.weights import cell_priors, weigh
-from bayesirt.numerics import fast
 
 # What is found for each class and unit. The last three are about ability less its prior mean.
 LOG_JOINT, MEAN, VARIANCE, QUANTILE = range(4)

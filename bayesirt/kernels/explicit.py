@@ -3,10 +3,11 @@
 import numpy as np
 
 from bayesirt import families
+from bayesirt.compiling import fast, jit
 from bayesirt.kernels import slots, tables
 from bayesirt.kernels.packing import part
 from bayesirt.kernels.runs import MAX_LOGIT, sum_runs
-from bayesirt.numerics import exp, fast, jit
+from bayesirt.numerics import exp
 
 u64 = np.uint64
 _BATCH = 256  # responses at a time, so that the work arrays stay in the first-level cache

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesirt import families
+from bayesirt.compiling import jit
 from bayesirt.kernels import slots
 from bayesirt.kernels.packing import part
 from bayesirt.kernels.sums import add_up
 from bayesirt.lanes import WIDTH
-from bayesirt.numerics import exp, jit
+from bayesirt.numerics import exp
 
 # A smaller SD is integrated as this one, which adds 1e-6 to the persons' variance at most.
 MIN_LOG_SD = float(np.log(1e-3))

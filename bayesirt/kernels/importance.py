@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesirt import families
-from bayesirt.numerics import fast, jit
+from bayesirt.compiling import fast, jit
 
 _MAX_NEWTON = 30
 _PROBE = 1e-4

@@ -8,6 +8,7 @@ row of a wrong answer: the right answers then enter through the person's raw or 
 import numpy as np
 
 from bayesirt import families
+from bayesirt.compiling import fast, jit
 from bayesirt.kernels import slots, tables
 from bayesirt.kernels.grid import MIN_LOG_SD, lay_nodes
 from bayesirt.kernels.interpolated import sum_patterns
@@ -15,7 +16,7 @@ from bayesirt.kernels.packing import part
 from bayesirt.kernels.sums import add_up, hand_down
 from bayesirt.kernels.weights import cell_priors, tally, weigh
 from bayesirt.lanes import WIDTH, load, repeated, store, sum_of
-from bayesirt.numerics import aligned, exp, fast, jit, log
+from bayesirt.numerics import aligned, exp, log
 
 u64 = np.uint64  # an unsigned index needs no check for wrapping round, which would stop vectorisation
 

@@ -7,10 +7,11 @@ lattice in t and interpolated, and a person costs a few multiplications rather t
 
 import numpy as np
 
+from bayesirt.compiling import fast
 from bayesirt.kernels import slots
 from bayesirt.kernels.packing import part
 from bayesirt.kernels.weights import tally, weigh
-from bayesirt.numerics import aligned, fast, log
+from bayesirt.numerics import aligned, log
 
 u64 = np.uint64
 # The lattice's spacing times the prior SD, which bounds every posterior SD. It leaves errors near 1e-8.

@@ -14,7 +14,7 @@ from bayesirt.kernels.cells import Cells, count_item_cells, explicit_cells, inte
 from bayesirt.kernels.grid import Grid
 from bayesirt.kernels.layout import Layout
 from bayesirt.kernels.packing import Kernel, Packed, sparse_parts
-from bayesirt.kernels.sums import Sums, distinct_sets
+from bayesirt.kernels.sums import Sums
 
 # A test this long needs some 200 nodes, and by then each person is well enough known to sample.
 MAX_TEST_LENGTH = 1000
@@ -98,6 +98,16 @@ def _response_parts(cells: Cells, shortcuts: bool) -> dict[int, Any]:
                 slots.CELL_CORRECT: np.bincount(cells.item_cell, score),
             }
     return parts | {slots.SHAPE: cells.shape()}
+
+
+def distinct_sets(owner: np.ndarray, rows: np.ndarray, n_owners: int) -> tuple[np.ndarray, np.ndarray]:
+    """Number the owners by their sets of rows. Returns the codes, and an owner of each set."""
+    # Two independent 64-bit sums: the chance that any two of a billion sets collide is below 1e-18.
+    keys = np.random.default_rng(0).integers(0, 2**64, (2, rows.max(initial=0) + 1), dtype=np.uint64)
+    hashes = np.zeros((2, n_owners), dtype=np.uint64)
+    for key, total in zip(keys, hashes, strict=True):
+        np.add.at(total, owner, key[rows])
+    return combine(hashes, n_owners)
 
 
 def unit_parts(cells: Cells, shortcuts: bool) -> tuple[dict[int, Any], np.ndarray]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesirt.numerics import jit
+from bayesirt.compiling import jit
 
 type Kernel = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 

@@ -6,9 +6,10 @@ that are computed once, so the inner loop neither gathers nor exponentiates.
 
 import numpy as np
 
+from bayesirt.compiling import fast
 from bayesirt.kernels import slots
 from bayesirt.kernels.packing import part
-from bayesirt.numerics import exp, fast, log
+from bayesirt.numerics import exp, log
 
 u64 = np.uint64
 MAX_LOGIT = 250.0  # beyond which the general kernel takes over, as a product could overflow

@@ -5,23 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesirt.data.labels import combine
+from bayesirt.compiling import fast
 from bayesirt.kernels.packing import part
-from bayesirt.numerics import fast
 
 # A partial sum costs about as much as two uses of it save; and too many no longer fit in the cache.
 _MIN_USES = 4
 _MAX_SHARED = 6000
-
-
-def distinct_sets(owner: np.ndarray, rows: np.ndarray, n_owners: int) -> tuple[np.ndarray, np.ndarray]:
-    """Number the owners by their sets of rows. Returns the codes, and an owner of each set."""
-    # Two independent 64-bit sums: the chance that any two of a billion sets collide is below 1e-18.
-    keys = np.random.default_rng(0).integers(0, 2**64, (2, rows.max(initial=0) + 1), dtype=np.uint64)
-    hashes = np.zeros((2, n_owners), dtype=np.uint64)
-    for key, total in zip(keys, hashes, strict=True):
-        np.add.at(total, owner, key[rows])
-    return combine(hashes, n_owners)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from bayesirt.compiling import jit
 from bayesirt.kernels import slots
 from bayesirt.kernels.packing import part, times, transposed_times
-from bayesirt.numerics import jit
 
 # No posterior reaches this far, and exp() of it would overflow.
 _ABSURD_LOG = 30.0

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from bayesirt.compiling import fast, jit
 from bayesirt.kernels import slots
 from bayesirt.kernels.grid import MIN_LOG_SD
 from bayesirt.lanes import WIDTH, load, max_of, repeated, store, sum_of
-from bayesirt.numerics import exp, fast, jit
+from bayesirt.numerics import exp
 
 u64 = np.uint64
 

@@ -11,8 +11,9 @@ what the pullback needs.
 
 import numpy as np
 
+from bayesirt.compiling import fast, jit
 from bayesirt.kernels.packing import part
-from bayesirt.numerics import fast, jit, log
+from bayesirt.numerics import log
 
 u64 = np.uint64
 ORDER, BLOCKS, CURVATURE, LINEAR, MATRICES = range(5)

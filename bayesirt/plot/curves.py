@@ -10,7 +10,7 @@ from bayesirt.errors import ModelError
 from bayesirt.plot.style import band, colour, panels, text
 from bayesirt.posterior.curves import Curves
 from bayesirt.posterior.draws import level
-from bayesirt.posterior.tables import category_labels, chosen_items
+from bayesirt.posterior.tables import chosen_items
 from bayesirt.summary import percent
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def item_curves(fit: "Fit", items: Iterable[Hashable] | None = None, *, ci_prob:
     if not 0 < len(chosen) <= MAX_PANELS:
         raise ModelError(f"Choose from 1 to {MAX_PANELS} items for one figure.")
 
-    curves, labels = Curves(fit.posterior), category_labels(design)
+    curves, labels = Curves(fit.posterior), [scale.labels for scale in design.data.scales]
     figure, grid = panels(
         len(chosen) * len(classes), 4 if len(chosen) != 5 else 3, (2.5, 1.9), sharex=True, sharey=True
     )

@@ -1,6 +1,5 @@
 """Pointwise log-likelihoods, leave-one-out cross-validation, and the comparison of fits."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ import xarray as xr
 from bayesirt.data.labels import combine, is_nested
 from bayesirt.design.design import Design
 from bayesirt.design.syntax import label
-from bayesirt.errors import DataError, ModelError, warn
+from bayesirt.errors import DataError, ModelError, ignoring, warn
 from bayesirt.posterior.draws import flattened, slices, with_progress
 from bayesirt.posterior.integral import integrate_persons
 from bayesirt.posterior.joint import Joint
@@ -25,6 +24,8 @@ from bayesirt.predictors import Rows
 
 _MANY = 40_000_000  # responses times draws, beyond which the draws are thinned
 _MIN_DRAWS = 400
+# ArviZ would give these once for each chunk. They are reported here for the whole.
+_ARVIZ_WARNINGS = "(?s).*(Pareto|point-wise|tail)"
 
 
 def pointwise(posterior: Posterior, unit: str, thin: bool) -> Iterator[xr.DataArray]:
@@ -58,11 +59,12 @@ def pointwise(posterior: Posterior, unit: str, thin: bool) -> Iterator[xr.DataAr
 def loo(posterior: Posterior, unit: str) -> Any:
     """ArviZ's PSIS-LOO, a chunk at a time so that memory stays small."""
     # The draws of a passing fit are nearly independent, and ArviZ uses this only for the length of the tail.
-    with warnings.catch_warnings(action="ignore"):
-        parts = [
-            azs.loo(xr.DataTree.from_dict({"log_likelihood": chunk.to_dataset()}), pointwise=True, reff=1.0)
-            for chunk in pointwise(posterior, unit, thin=True)
-        ]
+    parts = []
+    for chunk in pointwise(posterior, unit, thin=True):
+        with ignoring(_ARVIZ_WARNINGS), np.errstate(all="ignore"):
+            parts.append(
+                azs.loo(xr.DataTree.from_dict({"log_likelihood": chunk.to_dataset()}), pointwise=True, reff=1.0)
+            )
     elpd, k = (
         xr.concat([getattr(part, name) for part in parts], parts[0].elpd_i.dims[0]) for name in ("elpd_i", "pareto_k")
     )
@@ -130,7 +132,7 @@ def _alike(designs: Mapping[str, Design]) -> dict[str, list[str]]:
 def compare(
     posteriors: Mapping[str, Posterior], results: Mapping[str, Any], converged: Mapping[str, bool], unit: str
 ) -> pd.DataFrame:
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring(_ARVIZ_WARNINGS), np.errstate(all="ignore"):
         table = pd.DataFrame(azs.compare(dict(results), round_to="none"))
     table["max_pareto_k"] = pd.Series({name: float(result.pareto_k.max()) for name, result in results.items()})
     table["converged"] = pd.Series(converged)

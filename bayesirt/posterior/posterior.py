@@ -25,6 +25,7 @@ class Posterior:
     values: dict[str, np.ndarray]
     statistics: xr.Dataset
     record: Record
+    conditional: np.ndarray | None = None  # the integrated persons' effects, where they have been drawn before
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -49,6 +50,8 @@ class Posterior:
         values = {name: value[:, :: self.stride] for name, value in self.values.items()}
         if self.design.own is None or OWN in values:
             return values
+        if self.conditional is not None:
+            return values | {OWN: self.conditional}
         chunks = integrate_persons(self.design, flattened(values), self.rng("abilities"))
         own = np.concatenate([chunk.effects[OWN] for chunk in chunks], axis=-1)
         return values | {OWN: own.reshape(self.shape[0], -1, *own.shape[1:])}

@@ -1,7 +1,7 @@
 """Response probabilities for any rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -9,13 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesirt.data.assemble import as_frame, id_column
+from bayesirt.data import names
 from bayesirt.data.labels import combine
+from bayesirt.data.like_fitted import conformed
 from bayesirt.data.responses import Responses
+from bayesirt.data.stacking import as_frame, id_column
 from bayesirt.design.design import Design
 from bayesirt.design.encoding import positions
+from bayesirt.design.terms import Predictor
 from bayesirt.design.variables import Effects
-from bayesirt.errors import DataError, ModelError, listing
+from bayesirt.errors import DataError, ModelError, listing, warn
 from bayesirt.families import FAMILIES
 from bayesirt.families.backend import NUMPY
 from bayesirt.posterior.draws import (
@@ -29,21 +32,70 @@ from bayesirt.posterior.draws import (
     with_progress,
 )
 from bayesirt.posterior.joint import Joint
+from bayesirt.posterior.persons import ability_names
 from bayesirt.posterior.posterior import Posterior
-from bayesirt.posterior.tables import category_labels, effects_of
+from bayesirt.posterior.tables import effects_of
 from bayesirt.predictors import Values, evaluate
 
 _MANY = 20_000_000  # rows times draws, beyond which the draws are thinned
 _MIN_DRAWS = 500
+_ABILITY = "ability"
+_STATED = "\0ability"  # its column among the completed rows, under a name that no covariate has
 
 
-def _completed(design: Design, rows: Any) -> pd.DataFrame:
-    """The columns that the model reads. Those left out are looked up for known persons and items."""
-    data = design.data
-    frame = (rows.to_frame() if isinstance(rows, Responses) else as_frame(rows)).rename(columns=data.id_names)
+def _with_ids(data: Responses, frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows with whatever ids they have in the columns `person` and `item`, spelled as in the fit."""
+    frame = frame.rename(columns={name: role for name, role in data.id_names.items() if role not in frame})
+    own_names = {role: name for name, role in data.id_names.items()}
     parts = data.layout.person_columns
     if len(parts) > 1 and "person" not in frame and set(parts) <= set(frame):
         frame = frame.assign(person=id_column(frame, parts))
+    strangers = [name for name in frame if name not in data.levels and name != _ABILITY]
+    for role, ids in (("person", data.persons), ("item", data.items)):
+        spellings = [role, own_names.get(role, role)]
+        if role not in frame and (level := next((name for name in spellings if name in frame.index.names), None)):
+            frame = frame.assign(**{role: frame.index.get_level_values(level)})
+        if role in frame:
+            frame = frame.assign(**{role: names.respelled(ids.tolist(), frame[role])})
+        else:
+            names.refuse_near_columns(spellings, strangers, typos=True)
+    return frame
+
+
+def _given_ability(design: Design, frame: pd.DataFrame) -> pd.Series | None:
+    """Each row's ability, if the rows state it: in `ability`, or in its trait's column of `Fit.persons`."""
+    uses = design.uses
+    columns = [name for name in {_ABILITY, *ability_names(design)} if name in frame]
+    if not (columns := [name for name in columns if name not in uses.labels | uses.numbers]):
+        return None
+    if design.classes > 1:
+        raise ModelError("Each latent class has an ability scale of its own, so the rows cannot state one ability.")
+    personal = design.person_columns.union(design.traits.columns if design.traits else ())
+    if not design.predictors["own"].columns <= personal:
+        raise ModelError("With random slopes a person has more than one ability, so the rows cannot state it.")
+    if any(name in design.data.levels for name in columns):
+        warn(f"The rows' column {columns[0]!r} is taken as their ability, though the fitted data has one so named.")
+    ability = frame.get(_ABILITY, pd.Series(np.nan, frame.index))
+    if design.traits is not None and _ABILITY not in frame:
+        trait = design.traits.codes(_completed(_at_ability(design), frame))
+        by_trait = frame.reindex(columns=ability_names(design)).to_numpy()
+        ability = pd.Series(np.where(trait < 0, np.nan, by_trait[np.arange(len(frame)), trait]), frame.index)
+    ability = pd.to_numeric(ability, errors="coerce").astype(float)
+    if len(bad := ability.index[~np.isfinite(ability)]):
+        raise DataError(f"The ability of rows {listing(bad)} is blank or not a number.")
+    return ability
+
+
+def _at_ability(design: Design) -> Design:
+    """The model without the terms that make up the ability of `Fit.persons`."""
+    personal = design.person_columns.union(design.traits.columns if design.traits else ())
+    rest = design.predictors["ability"].only(lambda needs: not needs <= personal)
+    return replace(design, predictors=design.predictors | {"ability": rest, "own": Predictor(), "spread": Predictor()})
+
+
+def _completed(design: Design, frame: pd.DataFrame) -> pd.DataFrame:
+    """The columns that the model reads. Those left out are looked up for known persons and items."""
+    data = design.data
     terms = [term for predictor in design.predictors.values() for term in predictor]
     covariates = {name for term in terms for name in term.columns.intersection(term.encoding.example)}
     covariates |= set(design.traits.columns if design.traits else ())
@@ -132,12 +184,13 @@ def _class_weights(joint: Joint, frame: pd.DataFrame, asked: _Asked) -> np.ndarr
 def _probabilities(joint: Joint, frame: pd.DataFrame, asked: _Asked) -> np.ndarray:
     """``[sample, row, category]``."""
     design = joint.design
-    names = ("ability", "own", "spread", "discrimination", "easiness", *design.extras)
+    predictors = ("ability", "own", "spread", "discrimination", "easiness", *design.extras)
     ability, own, spread, log_slope, easiness, *extras = (
-        _moments(design, name, joint.values, frame, asked) for name in names
+        _moments(design, name, joint.values, frame, asked) for name in predictors
     )
     stretch = np.exp(spread[0])
     mean, variance = ability[0] + stretch * own[0], ability[1] + stretch**2 * own[1]
+    mean = mean + np.asarray(frame.get(_STATED, 0.0))
     at = positions(design.categories.index, frame["item"])
     categories = np.append(design.categories.to_numpy(), design.categories.max())[at]
     family, total = FAMILIES[design.spec.family], 0.0
@@ -165,13 +218,23 @@ def predict(posterior: Posterior, rows: Any, effects: str, at_sd: Mapping[str, f
         for own in effects_of(design, group)
         if own.parameter in ("ability", "easiness")
     }
-    frame, asked = _completed(design, rows), _Asked(effects == "average", moved)
+    given = rows.to_frame() if isinstance(rows, Responses) else as_frame(rows, optional=[_ABILITY])
+    given = _with_ids(design.data, conformed(design.data, design.uses, given))
+    ability = None if isinstance(rows, Responses) else _given_ability(design, given)
+    if ability is None:
+        frame = _completed(design, given)
+    else:
+        design = _at_ability(design)
+        frame = _completed(design, given).assign(**{_STATED: ability.to_numpy()})
+        if lost := moved.keys() - {term.variable for predictor in design.predictors.values() for term in predictor}:
+            raise ModelError(f"The rows state their ability, so at_sd= cannot move {listing(lost)}.")
+    asked = _Asked(effects == "average", moved)
     cell, examples = combine([pd.factorize(frame[name])[0] for name in frame], len(frame))
     cells, at_most = frame.iloc[examples], max(_MANY // len(examples), _MIN_DRAWS)
-    if design.fixed_persons and cells["person"].hasnans:
+    if design.fixed_persons and ability is None and cells["person"].hasnans:
         raise DataError("With fixed persons there is no population to average over, so the rows need fitted persons.")
     if cells["person"].notna().any():
-        joint = Joint.of(posterior, at_most)
+        joint = replace(Joint.of(posterior, at_most), design=design)
     else:
         # Nobody is known, so nobody's effects need be drawn.
         values = flattened(posterior.values, at_most)
@@ -185,7 +248,7 @@ def predict(posterior: Posterior, rows: Any, effects: str, at_sd: Mapping[str, f
     table = pd.concat(parts)
     if is_binary:
         return labelled(table.iloc[cell].set_axis(frame.index), ci_prob)
-    labels = category_labels(design)
+    labels = [scale.labels for scale in design.data.scales]
     labels.append(max(labels, key=len))
     own = [labels[at] for at in positions(design.data.items, frame["item"])]
     row, category = (

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from bayesirt.errors import DataError, ModelError, listing
+from bayesirt.data import names
+from bayesirt.errors import ModelError, listing
 from bayesirt.posterior.draws import count, describe, flattened, labelled, slices
 from bayesirt.posterior.persons import ability_draws, ability_names
 from bayesirt.posterior.posterior import Posterior
@@ -51,11 +52,8 @@ def contrast(
     posterior: Posterior, group: str, first: Hashable, second: Hashable, parameter: str | None, ci_prob: float
 ) -> pd.DataFrame:
     name, levels, draws = level_draws(posterior, group, parameter)
-    if unknown := [level for level in (first, second) if level not in levels]:
-        raise DataError(
-            f"There is no {group} {listing(map(repr, unknown))}. Some are {listing(map(repr, levels[:3].tolist()))}."
-        )
-    difference = draws[:, [levels.get_loc(first)]] - draws[:, [levels.get_loc(second)]]
+    at_first, at_second = names.require(levels.tolist(), [first, second], f"levels of {group}")
+    difference = draws[:, [at_first]] - draws[:, [at_second]]
     table = describe(difference, ci_prob).assign(p_positive=(difference > 0).mean())
     table.insert(0, "parameter", name)
     return labelled(table.set_axis(pd.Index([f"{first} - {second}"], name=group)), ci_prob)

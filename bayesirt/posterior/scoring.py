@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesirt.data.coding import Scale
 from bayesirt.data.labels import combine
-from bayesirt.data.recode import read_like
+from bayesirt.data.like_fitted import read_like
+from bayesirt.data.names import spelling
 from bayesirt.design.design import Design
 from bayesirt.design.encoding import require_columns
 from bayesirt.design.terms import Grouping, Predictor, Term, lookup_term
 from bayesirt.design.variables import Effects
 from bayesirt.errors import DataError, ModelError, listing
 from bayesirt.kernels.likelihood import obstacle_to_integration
-from bayesirt.posterior.draws import count, effect_factor, from_standard, labelled
+from bayesirt.posterior.draws import count, effect_factor, from_standard, labelled, taken
 from bayesirt.posterior.integral import Population
 from bayesirt.posterior.persons import integrated_table, integration_draws, population, sampled_table
 from bayesirt.posterior.posterior import Posterior
-from bayesirt.posterior.tables import category_labels
 from bayesirt.predictors import Values, at_items, evaluate
 
 
@@ -63,17 +62,9 @@ def score(posterior: Posterior, new: Any, collateral: bool, ci_prob: float) -> p
     """The same table for new responses."""
     design, values = posterior.design, integration_draws(posterior)
     require_population(design, "score new persons")
-    scales = {
-        name: Scale(
-            labels,
-            {label: k for k, label in enumerate(labels) if k >= len(scale.labels)} | scale.scores,
-            scale.declared,
-        )
-        for name, labels, scale in zip(
-            design.data.items.tolist(), category_labels(design), design.data.scales, strict=True
-        )
-    }
-    data, prior = read_like(design.data, scales, new), None
+    uses = design.uses if collateral else anonymous(design, taken(values, slice(1)))[0].uses
+    data, prior = read_like(design.data, uses, new), None
+    data.warn_of_blanks("person", "Their scores come from the population alone.")
     if not collateral:
         prior = population(design, values)
         design, values = anonymous(design, values)
@@ -167,7 +158,9 @@ def _extended(
                     from_standard(
                         effects,
                         values,
-                        posterior.rng(term.variable, zlib.crc32(str(level).encode())).normal(size=shape),
+                        posterior.rng(term.variable, zlib.crc32(spelling(level).encode(errors="replace"))).normal(
+                            size=shape
+                        ),
                     )
                     for level in grouping.levels[len(effects.levels) :]
                 ]

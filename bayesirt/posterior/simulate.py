@@ -1,7 +1,6 @@
 """Simulating responses from given values, or from the prior."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy import special
 from scipy.sparse.linalg import lsqr
 
 from bayesirt import naming
-from bayesirt.data.coding import Coding, Scale
+from bayesirt.data import names
 from bayesirt.data.responses import Responses
 from bayesirt.design.design import Design
 from bayesirt.design.priors import Prior
@@ -20,7 +19,6 @@ from bayesirt.design.variables import Coefficients, Effects
 from bayesirt.errors import ModelError, listing
 from bayesirt.families.backend import NUMPY
 from bayesirt.posterior.draws import from_standard
-from bayesirt.posterior.tables import category_labels
 from bayesirt.predictors import Rows, Values, at_items, evaluate, log_class_priors
 
 
@@ -81,11 +79,12 @@ class _Given:
         elif isinstance(value, Mapping | pd.Series | pd.DataFrame) and dims:
             table = pd.Series(value) if not isinstance(value, pd.DataFrame) else value
             own = labels[-table.ndim]
-            if len(unknown := table.index.difference(own, sort=False)):
+            positions = names.find(own.tolist(), table.index.tolist())
+            if len(unknown := table.index[positions < 0]):
                 raise ModelError(
                     f"{name} has no element {listing(map(repr, unknown))}. It has {listing(map(repr, own), 20)}."
                 )
-            value = table.reindex(own)
+            value = table.set_axis(own[positions]).reindex(own)
         shape = tuple(map(len, labels))
         try:
             array = np.broadcast_to(np.asarray(value, dtype=float), shape)
@@ -201,13 +200,10 @@ def simulate(design: Design, parameters: Mapping[Any, Any], seed: Any) -> Simula
             raise ModelError(f"person_class must hold numbers from 1 to {design.classes}.")
     scores = draw_scores(Rows.of_responses(design), values, member, rng)
 
-    scales = {
-        name: Scale(labels, {label: k for k, label in enumerate(labels)}, scale.declared)
-        for name, labels, scale in zip(data.items.tolist(), category_labels(design), data.scales, strict=True)
-    }
-    simulated = replace(data, score=scores.astype(np.int8), options=None, coding=Coding(scales=scales))
     used = {dim for dims, _ in found.values() for dim in dims}
-    return Simulation(simulated, xr.Dataset(found, {dim: given.coords[dim].to_numpy() for dim in sorted(used)}))
+    return Simulation(
+        data.with_scores(scores), xr.Dataset(found, {dim: given.coords[dim].to_numpy() for dim in sorted(used)})
+    )
 
 
 def in_own_class(rows: Rows, log_probabilities: np.ndarray, member: np.ndarray) -> np.ndarray:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from bayesirt import naming
+from bayesirt.data import names
 from bayesirt.data.labels import code_ids, combine
 from bayesirt.design.design import OWN, Design
 from bayesirt.design.encoding import require_columns
 from bayesirt.design.variables import Effects
-from bayesirt.errors import DataError, ModelError, listing
+from bayesirt.errors import ModelError, listing
 from bayesirt.inference.diagnostics import convergence
 from bayesirt.posterior.draws import describe, effect_sds, flattened, labelled
 from bayesirt.posterior.posterior import Posterior
@@ -57,8 +58,8 @@ def coefficients(posterior: Posterior, ci_prob: float) -> pd.DataFrame:
 def _spread_sds(posterior: Posterior, effects: Effects) -> dict[str, np.ndarray]:
     """The persons' SDs in each group of `spread`, where the groups are few."""
     spread, table = posterior.design.predictors["spread"], posterior.design.data.table("person")
-    names = sorted(spread.columns)
-    groups = table.iloc[combine([table[name] for name in names], len(table))[1]][names]
+    columns = sorted(spread.columns)
+    groups = table.iloc[combine([table[name] for name in columns], len(table))[1]][columns]
     if not spread or effects.name != OWN or len(groups) > _MAX_SPREAD_GROUPS:
         return {}
     factors, sds = (
@@ -66,7 +67,7 @@ def _spread_sds(posterior: Posterior, effects: Effects) -> dict[str, np.ndarray]
         effect_sds(effects, posterior.values),
     )
     where = [
-        ", ".join(f"{name}={value}" for name, value in zip(names, row, strict=True))
+        ", ".join(f"{name}={value}" for name, value in zip(columns, row, strict=True))
         for row in groups.itertuples(index=False)
     ]
     return {
@@ -129,15 +130,10 @@ def effects(posterior: Posterior, group: str, ci_prob: float) -> pd.DataFrame:
 def chosen_items(design: Design, items: Iterable[Hashable] | None) -> np.ndarray:
     """The positions of some items, in the order asked for."""
     known = design.data.items
-    if items is None:
-        return np.arange(len(known))
-    names = list(items) if pd.api.types.is_list_like(items) else [items]
-    if unknown := [name for name in names if name not in known]:
-        raise DataError(f"There are no items {listing(map(repr, unknown))}. The items are {listing(known, 10)}.")
-    return known.get_indexer(names)
+    return np.arange(len(known)) if items is None else names.require(known.tolist(), items, "items")
 
 
-def items(posterior: Posterior, names: Iterable[Hashable] | None, by: str | None, ci_prob: float) -> pd.DataFrame:
+def items(posterior: Posterior, chosen: Iterable[Hashable] | None, by: str | None, ci_prob: float) -> pd.DataFrame:
     design, data, values = posterior.design, posterior.design.data, flattened(posterior.values)
     if any(effects.personal and effects.parameter != "ability" for effects in design.effects):
         values = flattened(posterior.complete)
@@ -166,26 +162,15 @@ def items(posterior: Posterior, names: Iterable[Hashable] | None, by: str | None
     if design.classes > 1:
         axes[naming.CLASS] = pd.RangeIndex(1, design.classes + 1)
     table.index = pd.MultiIndex.from_product(axes.values(), names=list(axes)) if len(axes) > 1 else data.items
-    table = table.iloc[np.arange(len(table)).reshape(len(data.items), -1)[chosen_items(design, names)].ravel()]
+    table = table.iloc[np.arange(len(table)).reshape(len(data.items), -1)[chosen_items(design, chosen)].ravel()]
     return labelled(table if by is None else table[table["n_responses"] > 0], ci_prob)
-
-
-def category_labels(design: Design) -> list[tuple[Any, ...]]:
-    """Each item's category labels, with those at the top of a shared scale that nobody used."""
-    scales = design.data.scales
-    labels = []
-    for scale, n in zip(scales, design.item_categories, strict=True):
-        beyond = range(1, n - len(scale.labels) + 1)
-        top = scale.labels[-1]
-        labels.append((*scale.labels, *(top + k if isinstance(top, int) else f"{top}+{k}" for k in beyond)))
-    return labels
 
 
 def _item_facts(design: Design) -> pd.DataFrame:
     """The trait of each item, and the label of the category that each step leads up to."""
     facts = pd.DataFrame(index=range(len(design.data.items)))
     if design.spec.family != "binary":
-        steps = [{f"category_{k}": label for k, label in enumerate(own) if k} for own in category_labels(design)]
+        steps = [{f"category_{k}": label for k, label in enumerate(own.labels) if k} for own in design.data.scales]
         facts = pd.DataFrame(steps, dtype=object)
     if design.traits is not None and design.traits.label in design.data.item_table:
         facts["trait"] = design.data.item_table[design.traits.label].array

@@ -58,6 +58,8 @@ def scale(design: Design) -> str:
     anchored, slopes = design.predictors["easiness"].known, design.predictors["discrimination"]
     if anchored is not None:
         unit = "" if slopes.known is not None or not slopes else "; the unit is the residual person SD"
+        if len(design.data.persons) == 1:
+            unit += f"; the one person's prior is {design.ability_priors}"
         return f"that of the {len(anchored)} anchored items{unit}"
     coefficients = design.variables.get("ability_coef")
     has_mean = coefficients is not None and coefficients.constant.any()  # type: ignore[union-attr]

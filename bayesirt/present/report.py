@@ -2,11 +2,9 @@
 
 import base64
 import io
-import platform
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import resources
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import jinja2
@@ -126,9 +124,6 @@ def report(fit: "Fit", persons: bool, ci_prob: float) -> str:
         ]
 
     design, facts = fit.posterior.design, describe.fit_facts(fit.posterior, fit.diagnose())
-    packages = ", ".join(
-        f"{name} {version(name)}" for name in ("bayesirt", "pymc", "pytensor", "nutpie", "arviz", "numpy")
-    )
     template = resources.files("bayesirt.present").joinpath("report.html").read_text(encoding="utf-8")
     return (
         jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -146,7 +141,7 @@ def report(fit: "Fit", persons: bool, ci_prob: float) -> str:
             provenance={
                 "path": facts["path"],
                 "sampling": facts["sampling"],
-                "versions": f"{packages}, Python {platform.python_version()}",
+                "versions": ", ".join(f"{name} {number}" for name, number in fit.versions.items()),
             },
         )
     )

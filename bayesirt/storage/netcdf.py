@@ -1,93 +1,107 @@
 """A fit as one netCDF file: ArviZ's groups, and a group `bayesirt` with the data and the model."""
 
+import hashlib
 import json
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayesirt import naming
-from bayesirt.data.assemble import Layout
-from bayesirt.data.coding import Coding, Scale
-from bayesirt.data.responses import Responses
 from bayesirt.design.build import build_design
+from bayesirt.design.design import OWN, Design
 from bayesirt.errors import DataError
 from bayesirt.inference.diagnostics import Diagnosis
-from bayesirt.inference.run import Record
 from bayesirt.posterior.posterior import Posterior
-from bayesirt.storage.atomic import replacing
-from bayesirt.storage.plain import decode, encode, spec_from_json, spec_to_json
+from bayesirt.storage import format_1, format_2
+from bayesirt.storage.atomic import write_file
+from bayesirt.storage.format_2 import Arrays, Document
 
-FORMAT_VERSION = 1
-_LEVELS = ("person", "item", "response")
+FORMAT_VERSION = 2
 _ENGINE: Final = "h5netcdf"
+# A derived variable is there for other programs, so one with more numbers than this is stored with fewer digits.
+_MAX_EXACT = 500_000
+# The easiness coefficients as they were sampled. Undoing the shift of the reported ones would lose their last digit.
+_CENTRED = "centred_easiness_coef"
 
 
-class _Arrays(dict[str, tuple[str, np.ndarray]]):
-    """Columns go here under numbers, since users' names may not suit netCDF."""
-
-    def add(self, dim: str, column: Any) -> dict[str, Any]:
-        name, values = f"column_{len(self)}", pd.Series(column).array
-        if pd.api.types.is_numeric_dtype(values):
-            self[name] = dim, np.asarray(values)
-            return {"array": name}
-        coded = pd.Categorical(values)
-        self[name] = dim, coded.codes
-        return {"array": name, "levels": encode(coded.categories), "ordered": coded.ordered}
+def _inputs(design: Design, arrays: Arrays) -> Document:
+    return {"data": format_2.write_data(design.data, arrays), "model": format_2.write_model(design)}
 
 
-def _column(group: xr.Dataset, entry: dict[str, Any]) -> Any:
-    array = group[entry["array"]].to_numpy()
-    return pd.Categorical.from_codes(array, decode(entry["levels"]), entry["ordered"]) if "levels" in entry else array
+def fingerprint(design: Design) -> str:
+    """A hash of a model with its data."""
+    arrays = Arrays()
+    digest = hashlib.sha256(json.dumps(_inputs(design, arrays)).encode())
+    for array in arrays.variables.values():
+        digest.update(array.to_numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _own_group(posterior: Posterior, diagnosis: Diagnosis) -> xr.Dataset:
-    data, arrays = posterior.design.data, _Arrays()
-    tables = {level: getattr(data, f"{level}_table") for level in _LEVELS}
-    rows = data.source_rows.map(str) if data.source_rows.nlevels > 1 else data.source_rows
-    document = {
-        "spec": spec_to_json(posterior.design.spec),
-        "record": encode(asdict(posterior.record)),
-        "diagnosis": encode(vars(diagnosis)),
-        "persons": encode(data.persons),
-        "items": encode(data.items),
-        "tables": {level: {name: arrays.add(level, table[name]) for name in table} for level, table in tables.items()},
-        "responses": {name: arrays.add("response", getattr(data, name)) for name in ("person", "item", "score")},
-        "source_rows": arrays.add("response", rows),
-        "options": None if data.options is None else arrays.add("response", data.options),
-        "n_missing": data.n_missing,
-        "layout": encode(asdict(data.layout)),
-        "coding": encode(asdict(data.coding)),
+    arrays = Arrays()
+    document = _inputs(posterior.design, arrays) | {
+        "record": format_2.write_record(posterior.record),
+        "diagnosis": format_2.write_diagnosis(diagnosis),
     }
-    arrays["json"] = "byte", np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8)
-    return xr.Dataset(arrays, attrs={"format_version": FORMAT_VERSION})
+    variables = arrays.variables | {
+        "json": ("byte", np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8))
+    }
+    if np.any(naming.intercept_shift(posterior.design, posterior.values)):
+        variables[_CENTRED] = ("chain", "draw", "class", "term"), posterior.values["easiness_coef"]
+    return xr.Dataset(variables, attrs={"format_version": FORMAT_VERSION})
+
+
+def _with_text_labels(group: xr.Dataset) -> xr.Dataset:
+    """Labels that are no numbers as text that HDF5 can hold. The labels themselves are in the JSON."""
+
+    def text(label: Any) -> str:
+        return str(label).encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+    labels = {dim: own.to_index() for dim, own in group.coords.items() if own.dtype.kind not in "iuf"}
+    return group.assign_coords({dim: np.array(list(map(text, own)), dtype=object) for dim, own in labels.items()})
+
+
+def _compacted(variable: xr.DataArray, is_derived: bool) -> tuple[xr.DataArray, dict[str, Any]]:
+    """A variable of the draws as it is stored, with its encoding."""
+    values = variable.to_numpy()
+    if values.size <= _MAX_EXACT:
+        return variable, {}
+    if variable.name == "ability" and np.isfinite(low := values.min()) and (high := values.max()) > low:
+        # Packed by netCDF's own convention, which xarray undoes. It is done here a chain at a time, to save memory.
+        middle, step = (low + high) / 2, (high - low) / 65_000
+        packed = np.stack([np.rint((chain - middle) / step).astype(np.int16) for chain in values])
+        return variable.copy(data=packed).assign_attrs(add_offset=middle, scale_factor=step), {}
+    is_single = is_derived or all(np.array_equal(chain, chain.astype(np.float32)) for chain in values)
+    return variable, {"dtype": "float32"} if is_single else {}
 
 
 def save(posterior: Posterior, diagnosis: Diagnosis, tree: xr.DataTree, path: str | Path) -> None:
-    groups = {name: group.to_dataset() for name, group in tree.children.items()}
+    groups = {name: _with_text_labels(group.to_dataset()) for name, group in tree.children.items()}
     groups["bayesirt"] = _own_group(posterior, diagnosis)
+    encoding: dict[str, dict[str, dict[str, Any]]] = {}
     for name, group in groups.items():
-        # ArviZ sees such labels as text; the labels themselves are in the JSON.
-        groups[name] = group.assign_coords(
-            {
-                dim: [str(label) for label in own.values]
-                for dim, own in group.coords.items()
-                if own.dtype.kind not in "iuf"
-            }
-        )
-    # Checksums make a damaged file fail to load, rather than give other numbers.
-    encoding = {
-        f"/{name}": {variable: {"fletcher32": True, "zlib": name == "bayesirt"} for variable in group.data_vars}
-        for name, group in groups.items()
-    }
-    with replacing(path) as draft:
-        xr.DataTree.from_dict(groups).to_netcdf(draft, engine=_ENGINE, encoding=encoding)
+        holds_draws = name.startswith("posterior")
+        if holds_draws and OWN not in posterior.values:
+            group = group.drop_vars(OWN, errors="ignore")  # they follow from the other draws and the seed
+        encoding[f"/{name}"] = {}
+        for key, variable in list(group.data_vars.items()):
+            own: dict[str, Any] = {"zlib": name != "sample_stats"}
+            if holds_draws:
+                group[key], own = _compacted(variable, is_derived=key not in posterior.values)
+            # Checksums make a damaged file fail to load, rather than give other numbers.
+            encoding[f"/{name}"][str(key)] = own | {"fletcher32": True}
+        groups[name] = group
+    # HDF5 builds the file in memory, because a write that fails inside it can crash the process.
+    write_file(path, xr.DataTree.from_dict(groups).to_netcdf(engine=_ENGINE, encoding=encoding))
 
 
-def load(path: str | Path) -> tuple[Posterior, Diagnosis]:
+@contextmanager
+def _opened(path: str | Path) -> Iterator[xr.DataTree]:
     if not Path(path).is_file():
         raise DataError(f"There is no file {path}.")
     try:
@@ -98,46 +112,31 @@ def load(path: str | Path) -> tuple[Posterior, Diagnosis]:
                 raise DataError(
                     f"{path} has format version {version}, newer than this release reads. Upgrade bayesirt."
                 )
-            return _restored(tree)
+            yield tree
     except (DataError, MemoryError):
         raise
     except Exception as error:  # HDF5 and JSON each fail in ways of their own
         raise DataError(f"{path} is damaged, or is not a fit saved by bayesirt: {error}") from error
 
 
-def _restored(tree: xr.DataTree) -> tuple[Posterior, Diagnosis]:
-    group = tree["bayesirt"].to_dataset().load()
-    document = json.loads(group["json"].to_numpy().tobytes())
-    arrays = {name: _column(group, entry) for name, entry in document["responses"].items()}
-    indexes = {
-        "person": decode(document["persons"]),
-        "item": decode(document["items"]),
-        "response": range(len(arrays["score"])),
-    }
-    if not all(0 <= arrays[role].min() <= arrays[role].max() < len(indexes[role]) for role in ("person", "item")):
-        raise ValueError("its responses name persons or items that it does not hold")
-    coding = decode(document["coding"])
-    data = Responses(
-        **arrays,
-        **{
-            f"{level}_table": pd.DataFrame(
-                {name: _column(group, entry) for name, entry in columns.items()}, indexes[level]
-            )
-            for level, columns in document["tables"].items()
-        },
-        source_rows=pd.Index(_column(group, document["source_rows"])),
-        options=document["options"] and _column(group, document["options"]),
-        n_missing=document["n_missing"],
-        layout=Layout(**decode(document["layout"])),
-        coding=Coding(**coding | {"scales": {item: Scale(**scale) for item, scale in coding["scales"].items()}}),
-    )
-    design, statistics = (
-        build_design(spec_from_json(document["spec"]), data),
-        tree["sample_stats"].to_dataset().load(),
-    )
-    values = naming.unnamed(
-        design, {str(name): own for name, own in tree["posterior"].data_vars.items()}, statistics["energy"].shape
-    )
-    return Posterior(design, values, statistics, Record(**decode(document["record"]))), Diagnosis(
-        **decode(document["diagnosis"])
-    )
+def load(path: str | Path) -> tuple[Posterior, Diagnosis]:
+    with _opened(path) as tree:
+        group = tree["bayesirt"].to_dataset().load()
+        document, arrays = json.loads(group["json"].to_numpy().tobytes()), Arrays(group)
+        is_format_1 = group.attrs["format_version"] == 1
+        document = format_1.upgraded(document, arrays) if is_format_1 else document
+        spec, record = format_2.read_model(document["model"]), format_2.read_record(document["record"])
+        spec = replace(spec, defaults=format_1.DEFAULTS) if is_format_1 else spec
+        design = build_design(spec, format_2.read_data(document["data"], arrays))
+
+        statistics = tree["sample_stats"].to_dataset().load()
+        # All are read, so that damage anywhere in the file is found now and not by whoever opens it next.
+        draws = {str(name): own.to_numpy() for name, own in tree["posterior"].data_vars.items()}
+        values = naming.unnamed(design, draws, statistics["energy"].shape)
+        values = {name: value.astype(float, copy=False) for name, value in values.items()}
+        if _CENTRED in group:
+            values["easiness_coef"] = group[_CENTRED].to_numpy()
+        # Format 1 holds the integrated persons' effects as if they had been sampled.
+        conditional = values.pop(OWN, None) if record.path == "integrated" or design.classes > 1 else None
+        posterior = Posterior(design, values, statistics, record, conditional)
+        return posterior, format_2.read_diagnosis(document["diagnosis"])

@@ -1,21 +1,20 @@
-"""Labels, tables and model descriptions as JSON values, and back, keeping their types."""
+"""Labels and tables as JSON values, and back, keeping their types."""
 
 import datetime
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesirt.data.labels import plain
+from bayesirt.data.names import plain
 from bayesirt.design.priors import Prior
-from bayesirt.design.spec import Spec
-from bayesirt.errors import DataError
 
 
 def encode(value: Any) -> Any:
     """A JSON value. Whatever JSON lacks becomes an object whose one key names its type."""
-    value = plain(value)
+    value = None if value is pd.NA or value is pd.NaT else plain(value)
     match value:
         case None | bool() | int() | str():
             return value
@@ -43,9 +42,14 @@ def encode(value: Any) -> Any:
             return {"date": value.isoformat()}
         case Prior():
             return {"prior": [value.distribution, encode(value.parameters)]}
-    if value is pd.NA:
-        return None
-    raise DataError(f"The label {value!r} of type {type(value).__name__} cannot be saved. Make it text.")
+        case datetime.time():
+            return {"time": value.isoformat()}
+        case datetime.timedelta():
+            return {"duration": pd.Timedelta(value).isoformat()}
+        case Decimal():
+            return {"decimal": str(value)}
+    # Any other label is kept as its text, by which it still matches.
+    return str(value)
 
 
 _DECODERS = {
@@ -59,6 +63,9 @@ _DECODERS = {
     "period": lambda parts: pd.Period(*parts),
     "timestamp": pd.Timestamp,
     "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "duration": pd.Timedelta,
+    "decimal": Decimal,
     "prior": lambda parts: Prior(parts[0], **parts[1]),
 }
 
@@ -71,24 +78,3 @@ def decode(value: Any) -> Any:
         ((kind, content),) = value.items()
         return _DECODERS[kind](decode(content))  # type: ignore[operator]
     return value
-
-
-def spec_to_json(spec: Spec) -> dict[str, Any]:
-    """A model's description under the keys of a spec file."""
-    priors = {key: {"distribution": prior.distribution, **prior.parameters} for key, prior in spec.priors.items()}
-    found = {
-        "model": spec.builder,
-        **spec.formulas,
-        "priors": priors,
-        "classes": spec.classes,
-        "shared": list(spec.shared),
-    }
-    return found | {"fixed_guessing": encode(spec.guessing), "anchors": encode(spec.anchors)}
-
-
-def spec_from_json(found: dict[str, Any]) -> Spec:
-    formulas = dict(found)
-    builder, classes, shared = formulas.pop("model"), formulas.pop("classes"), tuple(formulas.pop("shared"))
-    priors = {key: Prior(**prior) for key, prior in formulas.pop("priors").items()}
-    guessing, anchors = decode(formulas.pop("fixed_guessing")), decode(formulas.pop("anchors"))
-    return Spec(builder, formulas, priors, guessing, anchors, classes, shared)

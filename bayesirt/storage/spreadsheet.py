@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from bayesirt.storage.atomic import replacing
+from bayesirt.data.names import FORMULA_START
+from bayesirt.storage.atomic import write_file
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def _as_text(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    return f"'{cell}" if isinstance(cell, str) and FORMULA_START.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def write_csv(table: pd.DataFrame, path: str | Path) -> None:
@@ -23,5 +23,4 @@ def write_csv(table: pd.DataFrame, path: str | Path) -> None:
         flat["ci_prob"] = table.attrs["ci_prob"]
     for name in flat.select_dtypes(exclude=["number", "bool"]):
         flat[name] = flat[name].astype(object).map(_as_text)
-    with replacing(path) as draft:
-        flat.rename(columns=_as_text).to_csv(draft, index=False, encoding="utf-8")
+    write_file(path, flat.rename(columns=_as_text).to_csv(index=False).encode(errors="backslashreplace"))

@@ -16,15 +16,17 @@ import pandas as pd
 import xarray as xr
 from rich.console import Console
 from rich.progress import track
+from threadpoolctl import threadpool_limits
 
 from bayesirt.api.fit import Fit
 from bayesirt.api.model import Model
 from bayesirt.data.responses import Responses
-from bayesirt.design.build import build_design
-from bayesirt.errors import ConvergenceWarning, DataError, DataWarning, ModelError, warn
+from bayesirt.design.build import checked_design
+from bayesirt.design.spec import Spec
+from bayesirt.errors import ConvergenceWarning, DataError, DataWarning, ModelError, silenced, warn
 from bayesirt.posterior.draws import level
-from bayesirt.storage.atomic import replacing
-from bayesirt.storage.plain import decode, encode, spec_to_json
+from bayesirt.storage.atomic import write_file
+from bayesirt.storage.plain import decode, encode
 from bayesirt.studies.results import COLUMNS, Results, recovery
 
 type Measure = Callable[[Fit, xr.Dataset], pd.DataFrame]
@@ -69,11 +71,9 @@ class Study:
         start = time.perf_counter()
         try:
             data, truth, seed = self._simulated(number)
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                warnings.simplefilter("ignore", DataWarning)
-                fit = Model(build_design(self.model.design.spec, data)).fit(
-                    **{**self.fit, "seed": seed, "progressbar": False}
-                )
+            with silenced(ConvergenceWarning, DataWarning):
+                model = Model(checked_design(self.model.design.spec, data))
+                fit = model.fit(**{**self.fit, "seed": seed, "progressbar": False})
             if not fit.posterior.record.finished:
                 raise KeyboardInterrupt
             found = {
@@ -99,7 +99,7 @@ class Study:
         given = {
             name: np.round(own, 9) if isinstance(own, np.ndarray) else own for name, own in self.parameters.items()
         }
-        described = [spec_to_json(self.model.design.spec), str(given), settings, self.seed, self.ci_prob, measure]
+        described = [_described(self.model.design.spec), str(given), settings, self.seed, self.ci_prob, measure]
         rows = pd.util.hash_pandas_object(data.to_frame()).to_numpy()
         return hashlib.sha256(json.dumps(described, default=str).encode() + rows.tobytes()).hexdigest()
 
@@ -132,16 +132,20 @@ class Study:
         store = _Store(None if folder is None else Path(folder), self._fingerprint())
         done = {number: found for number in range(replications) if (found := store.read(number))}
         waiting = [number for number in range(replications) if number not in done]
-        futures = {executor.submit(self.replicate, number): number for number in waiting} if executor else {}
-        ended = (_outcome(f, futures[f]) for f in as_completed(futures)) if executor else map(self.replicate, waiting)
-        try:
-            for found in track(
-                ended, "Replications", len(waiting), console=Console(stderr=True), disable=not progressbar
-            ):
-                done[found["replication"]] = store.write(found)
-        finally:
-            for future in futures:
-                future.cancel()
+        # Other libraries set and restore these two as they go, and in threads they restore each other's.
+        with warnings.catch_warnings(), threadpool_limits():
+            futures = {executor.submit(self.replicate, number): number for number in waiting} if executor else {}
+            ended = (
+                (_outcome(f, futures[f]) for f in as_completed(futures)) if executor else map(self.replicate, waiting)
+            )
+            try:
+                for found in track(
+                    ended, "Replications", len(waiting), console=Console(stderr=True), disable=not progressbar
+                ):
+                    done[found["replication"]] = store.write(found)
+            finally:
+                for future in futures:
+                    future.cancel()
 
         records = [done[number] for number in range(replications)]
         runs = pd.DataFrame(records).drop(columns="table").set_index("replication")
@@ -156,6 +160,14 @@ class Study:
             if len(own["table"])
         ]
         return Results(runs, pd.concat(tables or [pd.DataFrame(columns=[*COLUMNS, "status"])], ignore_index=True))
+
+
+def _described(spec: Spec) -> dict[str, Any]:
+    """A model as the fingerprint sees it. A change here would make every study's folder a stranger's."""
+    priors = {key: {"distribution": prior.distribution, **prior.parameters} for key, prior in spec.priors.items()}
+    classes = {"classes": spec.classes, "shared": list(spec.shared)}
+    given = {"fixed_guessing": encode(spec.guessing), "anchors": encode(spec.anchors)}
+    return {"model": spec.builder, **spec.formulas, "priors": priors, **classes, **given}
 
 
 def _outcome(future: Any, number: int) -> dict[str, Any]:
@@ -195,6 +207,6 @@ class _Store:
 
     def write(self, found: dict[str, Any]) -> dict[str, Any]:
         if self.folder is not None:
-            with replacing(self.folder / f"replication_{found['replication']}.json") as draft:
-                draft.write_text(json.dumps(encode(found | {"study": self.fingerprint})), encoding="utf-8")
+            text = json.dumps(encode(found | {"study": self.fingerprint}))
+            write_file(self.folder / f"replication_{found['replication']}.json", text.encode())
         return found
