@@ -7,18 +7,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bayesirt.errors import ConvergenceWarning, DataError, DataWarning, ModelError
+from bayesirt.release import __version__ as __version__
 
 if TYPE_CHECKING:
     from bayesirt import datasets, plot
-    from bayesirt.api.builders import graded, mixture, partial_credit, rasch, rating_scale, three_pl, two_pl
+    from bayesirt.api.builders import (
+        graded,
+        mixed_format,
+        mixture,
+        nominal,
+        partial_credit,
+        rasch,
+        rating_scale,
+        three_pl,
+        two_pl,
+    )
     from bayesirt.api.fit import Fit, compare, load
     from bayesirt.api.model import Model
     from bayesirt.data.files import read_responses
     from bayesirt.data.responses import Responses
-    from bayesirt.design.priors import Prior
+    from bayesirt.model.priors import Prior
     from bayesirt.studies.study import Study
-
-__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceWarning",
@@ -34,7 +43,9 @@ __all__ = [
     "datasets",
     "graded",
     "load",
+    "mixed_format",
     "mixture",
+    "nominal",
     "partial_credit",
     "plot",
     "rasch",
@@ -47,7 +58,7 @@ __all__ = [
 _HOMES = {
     "Fit": "api.fit",
     "Model": "api.model",
-    "Prior": "design.priors",
+    "Prior": "model.priors",
     "Responses": "data.responses",
     "Study": "studies.study",
     "compare": "api.fit",

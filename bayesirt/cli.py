@@ -86,11 +86,11 @@ def _protect_saved_fit(output: Path) -> None:
 
 def _is_rerun(saved: Path, model: "irt.Model", options: dict[str, Any]) -> bool:
     """Whether a file holds a fit of this model to this data, made with these options."""
-    from bayesirt.inference.run import Request
+    from bayesirt.sampling.record import Request
     from bayesirt.storage.netcdf import fingerprint
 
     try:
-        earlier = irt.load(saved).posterior
+        earlier = irt.load(saved).draws
     except irt.DataError:
         return False
     is_same_request = earlier.record.options == Request(**options).options
@@ -108,7 +108,7 @@ def _save(fit: "irt.Fit", path: Path) -> None:
 
 def _fit(arguments: argparse.Namespace) -> "irt.Fit":
     from bayesirt.api.specfile import SpecFile
-    from bayesirt.posterior.draws import level
+    from bayesirt.results.summaries import level
     from bayesirt.storage.spreadsheet import write_csv
     from bayesirt.summary import as_text, percent
 

@@ -19,10 +19,10 @@ import xarray as xr
 from scipy import special, stats
 
 import bayesirt as irt
-from bayesirt import naming
-from bayesirt.families.backend import NUMPY
-from bayesirt.posterior.draws import flattened
-from bayesirt.predictors import Rows, log_class_priors
+from bayesirt.families.arrays import NUMPY
+from bayesirt.model import naming
+from bayesirt.model.predictors import Rows, log_class_priors
+from bayesirt.results.summaries import flattened
 from benchmarks.common import Checks
 
 SETTINGS = {"chains": 2, "draws": 400, "cores": 1}
@@ -98,7 +98,7 @@ def quantities(design, values: dict, lead: tuple) -> dict[str, np.ndarray]:
 
 
 def ranks(fit: irt.Fit, truth: xr.Dataset, drop_school_mean: bool = False) -> pd.DataFrame:
-    design, values = fit.posterior.design, flattened(fit.posterior.complete, THINNED)
+    design, values = fit.draws.design, flattened(fit.draws.complete, THINNED)
     if drop_school_mean:
         mean = values["ability_school_effect"].mean(axis=-1, keepdims=True)
         values |= {

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import bayesirt as irt
-from bayesirt.inference.diagnostics import convergence
+from bayesirt.sampling.diagnostics import convergence
 
 CHAINS, TUNE, DRAWS = 2, 400, 1000
 
@@ -31,7 +31,7 @@ class Run:
 
     @classmethod
     def of_fit(cls, fit: irt.Fit) -> "Run":
-        return cls(fit.diagnose().table["ess_bulk"].min(), fit.posterior.record.seconds, fit.diagnose().ok)
+        return cls(fit.diagnose().table["ess_bulk"].min(), fit.draws.record.seconds, fit.diagnose().ok)
 
 
 def codes(column: pd.Series) -> np.ndarray:

@@ -15,7 +15,7 @@ def measure(workload: str) -> str:
     fit = model.fit(seed=1, progressbar=False)
     return (
         f"{workload:13} {len(model.data):9,} responses, {fit.path}: {time.perf_counter() - start:5.0f} s "
-        f"({fit.posterior.record.seconds:.0f} sampling {fit.posterior.shape[1]:,} draws), "
+        f"({fit.draws.record.seconds:.0f} sampling {fit.draws.shape[1]:,} draws), "
         f"{peak_gigabytes():.1f} GB with "
         f"the simulation. {fit.diagnose().verdict}"
     )

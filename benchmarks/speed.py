@@ -55,7 +55,7 @@ def set_up(workload: str) -> float:
     warnings.simplefilter("ignore")
     model, start = SPEED[workload](), time.perf_counter()
     fit = model.fit(seed=1, tune=20, draws=20, progressbar=False)
-    return time.perf_counter() - start - fit.posterior.record.seconds
+    return time.perf_counter() - start - fit.draws.record.seconds
 
 
 def cold_set_up(workload: str) -> float:

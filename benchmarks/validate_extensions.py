@@ -13,7 +13,7 @@ check = Checks()
 
 
 def recovered(name: str, fit: irt.Fit, truth: dict) -> None:
-    check(fit.diagnose().ok, f"{name}: {fit.diagnose().verdict}; {fit.posterior.record.seconds:.0f} s")
+    check(fit.diagnose().ok, f"{name}: {fit.diagnose().verdict}; {fit.draws.record.seconds:.0f} s")
     for variable, value in truth.items():
         draws = fit.idata.posterior[variable]
         mean, sd = draws.mean(("chain", "draw")).to_numpy(), draws.std(("chain", "draw")).to_numpy()

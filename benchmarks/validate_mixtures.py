@@ -8,7 +8,6 @@ from scipy.optimize import linear_sum_assignment, minimize
 
 import bayesirt as irt
 from bayesirt import datasets
-from bayesirt.kernels.likelihood import Likelihood
 from benchmarks.common import Checks, real_data, reference
 
 check = Checks()
@@ -50,7 +49,7 @@ def assignment() -> None:
             both, alone = (
                 accuracy(fit.classes(collateral=c)["assigned"], table["true_class"].to_numpy()) for c in (True, False)
             )
-            rows.append((fit.diagnose().ok, both, alone, fit.posterior.record.seconds))
+            rows.append((fit.diagnose().ok, both, alone, fit.draws.record.seconds))
         passed, both, alone, seconds = np.mean(rows, axis=0)
         check(
             passed == 1 and both > best - 0.05 and (percent < 90 or alone >= 0.65),

@@ -43,7 +43,7 @@ FLAT = irt.Prior("Normal", sigma=1000)
 
 def default_fit(name: str, model: irt.Model) -> irt.Fit:
     fit = model.fit(seed=1, progressbar=False)
-    seconds = fit.posterior.record.seconds
+    seconds = fit.draws.record.seconds
     check(
         fit.diagnose().ok,
         f"{name}: {fit.diagnose().verdict}; {fit.path}, {seconds:.1f} s {' '.join(fit.diagnose().notes)}",

@@ -78,7 +78,7 @@ def effort_and_measure(fit: irt.Fit, truth: xr.Dataset) -> pd.DataFrame:
     table.loc[len(table)] = (
         "effort",
         "gradients",
-        fit.posterior.statistics["n_steps"].sum().item() / diagnosis.table["ess_bulk"].min(),
+        fit.draws.statistics["n_steps"].sum().item() / diagnosis.table["ess_bulk"].min(),
     )
     table.loc[len(table)] = (
         "classes",

@@ -153,7 +153,7 @@ def main(arguments: list[str] | None = None) -> None:
         real |= {"2PL": irt.two_pl(data), "3PL": irt.three_pl(data)}
         found = {name: model.fit(**options) for name, model in real.items()}
         print(f"\nTIMSS 2011, Austria (real)\n{table_3(found).to_string()}")
-        print({name: f"{fit.posterior.record.seconds:.0f} s" for name, fit in found.items()})
+        print({name: f"{fit.draws.record.seconds:.0f} s" for name, fit in found.items()})
         guessing = estimates(found["3PL"]).loc["guessing Intercept", "mean"]
         print(f"The typical item's chance of guessing is {expit(guessing):.2f}")
 

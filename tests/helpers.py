@@ -6,11 +6,12 @@ import xarray as xr
 from scipy.special import expit
 
 import bayesirt as irt
-from bayesirt import naming
-from bayesirt.design.design import OWN
-from bayesirt.inference import run
-from bayesirt.inference.diagnostics import diagnose
-from bayesirt.posterior.posterior import Posterior
+from bayesirt.model import naming
+from bayesirt.model.latent import RESIDUAL
+from bayesirt.results.draws import Draws
+from bayesirt.sampling.diagnostics import diagnose
+from bayesirt.sampling.record import Record, versions
+from bayesirt.sampling.run import Sampled
 
 HOSTILE = ["<script>document.title='run'</script>", r"$\nonsense{$", "=1+1", "größe/长度", "_under", "007"]
 
@@ -67,13 +68,17 @@ def stand_in_fit(model):
     given = {e.sd_name: 0.6 for e in design.effects if e.estimated.all()}
     given |= {v.name: 0.1 * v.units * (v.basis.diagonal() != 0) for v in design.coefficients if v.name.endswith("coef")}
     values = naming.unnamed(design, model.simulate(0, given).parameters, ())
-    values = {name: value * rng.uniform(0.9, 1.1, (*shape, 1, 1)) for name, value in values.items()}
-    path = "integrated" if design.has_one_person_effect else "explicit"
-    values = {name: value for name, value in values.items() if name != OWN or path == "explicit"}
+    values = {
+        name: value * (1 + [[[[1]]], [[[-1]]]] * rng.uniform(0, 0.1, (8, 1, 1))) for name, value in values.items()
+    }
+    path = "integrated" if design.latent.is_one_number else "explicit"
+    values = {name: value for name, value in values.items() if name != RESIDUAL or path == "explicit"}
     flags = {name: (("chain", "draw"), np.zeros(shape, bool)) for name in ("diverging", "reached_max_treedepth")}
     statistics = xr.Dataset(flags | {"energy": (("chain", "draw"), rng.normal(size=shape))})
-    record = run.Record(path, "", 1, "nutpie", 0, 0.8, 0.0, True, (), {}, run.versions("nutpie"))
-    return irt.Fit(Posterior(design, values, statistics, record), diagnose(design, values, statistics))
+    record = Record(path, "", 1, "nutpie", 0, 0.8, 0.0, True, (), {}, versions("nutpie"))
+    return irt.Fit(
+        Draws.of(design, Sampled(values, statistics, record, diagnose(design, values, statistics), xr.Dataset()))
+    )
 
 
 def assert_same_responses(first, second):

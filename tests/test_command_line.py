@@ -9,7 +9,7 @@ import pytest
 
 import bayesirt as irt
 from bayesirt.cli import main
-from bayesirt.inference.run import run
+from bayesirt.sampling.run import run
 from tests.helpers import long_table
 
 
@@ -61,7 +61,7 @@ def test_exit_codes_tell_bad_input_from_failed_diagnostics(folder, capsys):
 @pytest.fixture
 def command(folder, monkeypatch):
     """A short fit with a stand-in for its report."""
-    monkeypatch.setattr("bayesirt.present.report.report", lambda *_: "report")
+    monkeypatch.setattr("bayesirt.report.page.report", lambda *_: "report")
     (folder / "spec.toml").write_text((folder / "spec.toml").read_text() + "draws = 20\n")
     return ["fit", str(folder / "spec.toml"), str(folder / "data.csv"), "-o", str(folder / "out")]
 

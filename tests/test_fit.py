@@ -13,11 +13,11 @@ import pandas as pd
 import pytest
 
 import bayesirt as irt
-from bayesirt import naming
-from bayesirt.graph.tuned import Tuning
-from bayesirt.inference import samplers
-from bayesirt.inference.diagnostics import diagnose
-from bayesirt.kernels.grid import Grid
+from bayesirt.marginal.fast.nodes import Grid
+from bayesirt.model import naming
+from bayesirt.sampling import samplers
+from bayesirt.sampling.diagnostics import diagnose
+from bayesirt.sampling.tuned import Tuning
 from tests.helpers import fitted, long_table, responses
 
 STATISTICS = ["mean", "sd", "lower", "upper", "p_positive", "r_hat", "ess_bulk", "ess_tail"]
@@ -33,7 +33,8 @@ def test_default_fits_pass(any_fit):
 def test_the_truth_is_recovered(rasch_fit, two_pl_fit, traits_fit, school_table):
     persons = rasch_fit.persons(ci_prob=0.9)
     theta = school_table.groupby("person")["theta"].first().loc[persons.index]
-    assert (theta - theta.mean()).between(persons["ability_lower"], persons["ability_upper"]).mean() > 0.84
+    # Three binomial SDs either way for 300 persons, with room for their shared error.
+    assert 0.84 < (theta - theta.mean()).between(persons["ability_lower"], persons["ability_upper"]).mean() < 0.955
     items = two_pl_fit.items()
     assert (abs(items["discrimination"] - np.tile([0.6, 2.0], 5)) < 3 * items["discrimination_sd"]).all()
     correlation = traits_fit.variances().query("quantity == 'correlation'").iloc[0]
@@ -78,7 +79,7 @@ def test_ordinal_items_and_traits_keep_their_labels(traits_fit):
 
 
 def test_the_seed_reproduces_the_draws(two_pl_fit):
-    model = irt.Model(two_pl_fit.posterior.design)
+    model = two_pl_fit.model
     assert fitted(model, cores=1).idata.posterior.equals(two_pl_fit.idata.posterior)
     assert not fitted(model, seed=2).idata.posterior.equals(two_pl_fit.idata.posterior)
 
@@ -109,34 +110,37 @@ def test_the_textbook_path_gives_the_same_posterior():
 @pytest.mark.parametrize("sampler", ["pymc", "numpyro"])
 def test_other_samplers(base, sampler):
     model = irt.rasch(responses(base))
-    found = fitted(model, sampler=sampler, chains=2, cores=1, tune=200, draws=300).items()
+    fit = fitted(model, sampler=sampler, chains=2, cores=1, tune=200, draws=300)
+    statistics, found = fit.idata.sample_stats, fit.items()
+    # The energy is minus lp and a kinetic part, whose mean is half of the 13 dimensions.
+    assert (statistics["energy"] + statistics["lp"]).mean() == pytest.approx(6.5, abs=1)
     assert (abs(found["easiness"] - fitted(model).items()["easiness"]) < 0.2 * found["easiness_sd"]).all()
 
 
 def test_a_short_fit_warns_and_is_returned(two_pl_fit):
     with pytest.warns(irt.ConvergenceWarning, match=r"ESS is below 400 for \w+.*raise it"):
-        fit = fitted(irt.Model(two_pl_fit.posterior.design), draws=40)
+        fit = fitted(two_pl_fit.model, draws=40)
     assert not fit.diagnose().ok
     assert fit.idata.posterior.sizes["draw"] == 40
 
 
 def test_a_fit_samples_on_by_itself_and_says_so(two_pl_fit, monkeypatch):
-    monkeypatch.setattr("bayesirt.inference.run.DRAWS", 50)
-    fit = fitted(irt.Model(two_pl_fit.posterior.design))
+    monkeypatch.setattr("bayesirt.sampling.record.DRAWS", 50)
+    fit = fitted(two_pl_fit.model)
     assert fit.diagnose().ok
     assert f"{fit.idata.posterior.sizes['draw']:,} draws" in fit.diagnose().notes[-1]
 
 
 def test_a_grid_that_falls_short_is_replaced(two_pl_fit, monkeypatch):
-    original = Tuning.of
-    monkeypatch.setattr(Tuning, "of", lambda design: original(design).on(Grid(1, 3.5)))
-    fit = fitted(irt.Model(two_pl_fit.posterior.design))
+    tuning = Tuning.of(two_pl_fit.draws.design)
+    monkeypatch.setattr(Tuning, "of", lambda *_: replace(tuning, rule=tuning.rule.on(Grid(1, 3.5))))
+    fit = fitted(two_pl_fit.model)
     assert "grid fell short" in fit.diagnose().notes[0]
     np.testing.assert_allclose(fit.items()["discrimination"], two_pl_fit.items()["discrimination"], atol=0.03)
 
 
 def test_each_planted_sampler_fault_is_named(rasch_fit):
-    posterior = rasch_fit.posterior
+    posterior = rasch_fit.draws
     shifted = posterior.values["ability_school_sd"] + np.array([0, 0, 0, 1])[:, None, None, None]
     found = diagnose(posterior.design, posterior.values | {"ability_school_sd": shifted}, posterior.statistics)
     assert "ability_school_sd" in found.problems[0]
@@ -159,7 +163,7 @@ def test_an_interrupted_fit_keeps_its_draws(two_pl_fit, monkeypatch):
 
     monkeypatch.setattr(samplers, "_with_nutpie", interrupted)
     with pytest.warns(irt.ConvergenceWarning, match="unfinished"):
-        fit = fitted(irt.Model(two_pl_fit.posterior.design))
+        fit = fitted(two_pl_fit.model)
     assert fit.idata.posterior["easiness"].shape == (2, 1000, 10)
 
 
@@ -176,14 +180,14 @@ def test_ctrl_c_returns_the_draws_so_far(two_pl_fit, monkeypatch, request):
 
     monkeypatch.setattr(nutpie, "sample", partial(nutpie.sample, progress_callback=press))
     with pytest.warns(irt.ConvergenceWarning, match="unfinished"):
-        fit = fitted(irt.Model(two_pl_fit.posterior.design), draws=100_000)
-    assert 200 <= fit.posterior.shape[1] < 100_000
+        fit = fitted(two_pl_fit.model, draws=100_000)
+    assert 200 <= fit.draws.shape[1] < 100_000
     assert not fit.diagnose().ok
     np.testing.assert_allclose(fit.items()["easiness"], two_pl_fit.items()["easiness"], atol=0.1)
 
 
 def test_draws_are_named_alike_in_blocks(any_fit, monkeypatch):
-    posterior = any_fit.posterior
+    posterior = any_fit.draws
     monkeypatch.setattr(naming, "_NUMBERS_AT_ONCE", sum(own.size for own in posterior.complete.values()) // 3)
     whole, parts = (
         f(posterior.design, posterior.complete, posterior.shape) for f in (naming.named, naming.named_draws)
@@ -195,10 +199,10 @@ def test_draws_are_named_alike_in_blocks(any_fit, monkeypatch):
 
 
 def test_with_many_persons_their_draws_are_thinned(two_pl_fit, monkeypatch):
-    monkeypatch.setattr("bayesirt.posterior.posterior.MANY_PERSONS", 100)
-    monkeypatch.setattr("bayesirt.posterior.posterior.MAX_PERSON_DRAWS", 200_000)
-    monkeypatch.setattr("bayesirt.posterior.integral._PERSON_DRAWS", 600_000)
-    fit = irt.Fit(replace(two_pl_fit.posterior), two_pl_fit.diagnose())
+    monkeypatch.setattr("bayesirt.results.draws.MANY_PERSONS", 100)
+    monkeypatch.setattr("bayesirt.results.draws.MAX_PERSON_DRAWS", 200_000)
+    monkeypatch.setattr("bayesirt.marginal.persons._PERSON_DRAWS", 600_000)
+    fit = irt.Fit(replace(two_pl_fit.draws))
     assert fit.idata["posterior_persons"]["ability"].shape == (4, 100, 500)
     assert "ability" not in fit.idata.posterior
     pd.testing.assert_frame_equal(fit.persons(), two_pl_fit.persons(), atol=0.02)

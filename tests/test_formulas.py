@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesirt as irt
-from bayesirt.design.syntax import label, parse
+from bayesirt.formula.syntax import label, parse
 from tests.helpers import long_table, responses
 
 DATA = responses(long_table(30, 6).assign(**{"class": lambda t: t["school"], "my age": lambda t: t["age"]}))

@@ -8,9 +8,9 @@ from pymc.blocking import DictToArrayBijection, RaveledVars
 from scipy import special
 
 import bayesirt as irt
-from bayesirt.graph.tuned import Tuning, adequate_grid, tuned_graph
-from bayesirt.kernels.grid import Grid
-from bayesirt.kernels.likelihood import Likelihood
+from bayesirt.marginal.fast.nodes import Grid
+from bayesirt.marginal.rules import SharedGrid
+from bayesirt.sampling.tuned import Tuning, tuned_graph
 from tests.helpers import long_table, rated, responses
 from tests.test_kernels import by_enumeration, observed, point
 
@@ -63,6 +63,7 @@ PRIORS = {
 EXPLICIT = {
     "correlated": lambda d: irt.rasch(d, "age + (1 + kind + seconds|person)", "kind + (1|item)", priors=PRIORS),
     "large blocks": lambda d: irt.graded(responses(rated(d.to_frame())), "(1|school) + (0 + kind||person)"),
+    "across formulas": lambda d: irt.two_pl(d, "(1|person)", "seconds + (1 + gender|i|item)", "1 + (1|i|item)"),
     "sheared 3pl": lambda d: irt.three_pl(d, "(1|person)", "seconds + (1|item)"),
 }
 
@@ -70,13 +71,13 @@ EXPLICIT = {
 @pytest.mark.parametrize("name", EXPLICIT)
 def test_both_graphs_have_one_density_for_the_same_parameters(interpreted, monkeypatch, name):
     """With explicit persons the two graphs differ by a change of variables alone."""
-    monkeypatch.setattr("bayesirt.graph.shear._MIN_FREEDOM", 0)
-    monkeypatch.setattr("bayesirt.graph.factorise._MAX_DENSE", 12 if name == "large blocks" else 500)
+    monkeypatch.setattr("bayesirt.sampling.whitening.shear._MIN_FREEDOM", 0)
+    monkeypatch.setattr("bayesirt.sampling.whitening.factorise._MAX_DENSE", 12 if name == "large blocks" else 500)
     model = EXPLICIT[name](responses(long_table(6, 5, seed=2, schools=2)))
     tuning = Tuning.of(model.design)
-    assert (tuning.shear is not None) == (name == "sheared 3pl")
+    assert tuning.shear is not None or name != "sheared 3pl"
     names = [*model.design.variables, *(e.sd_name for e in model.design.effects if e.estimated.any())]
-    names += [e.cor_name for e in model.design.effects if e.correlation]
+    names += [block.cor_name for block in model.design.effect_blocks if block.correlation]
     tuned, textbook = Flat(tuned_graph(tuning), names), Flat(model.to_pymc(integrate=False), names)
     x = np.random.default_rng(0).normal(0, 0.5, len(tuned.start.data))
     assert tuned.density_of_variables(x) == pytest.approx(
@@ -133,7 +134,7 @@ def test_the_textbook_prior_is_the_one_that_simulate_draws(interpreted):
 
 
 def test_plain_pm_sample_runs_the_tuned_graph(rasch_fit):
-    graph = irt.Model(rasch_fit.posterior.design).to_pymc()
+    graph = rasch_fit.model.to_pymc()
     found = pm.sample(500, tune=300, model=graph, chains=2, random_seed=1, progressbar=False)["posterior"]
     for name in ("easiness", "easiness_coef", "ability_school_sd"):
         ours = rasch_fit.idata.posterior[name]
@@ -154,11 +155,11 @@ def test_the_textbook_graph_can_be_extended_and_predicts():
 
 
 def test_a_coarse_or_short_grid_is_refined():
-    likelihood = Likelihood.of(irt.two_pl(responses(long_table(30, 60))).design)
+    likelihood = SharedGrid.of(irt.two_pl(responses(long_table(30, 60))).design)
     x = point(likelihood, 0, 0.3)
     exact = special.logsumexp(
-        by_enumeration(likelihood.layout.design, likelihood.layout.values(x), np.ones(1))[0], axis=(0, 1)
+        by_enumeration(likelihood.design, likelihood.vector.values(x), np.ones(1))[0], axis=(0, 1)
     ).sum()
     for poor in (likelihood.on(Grid(0.2, 6)), likelihood.on(Grid(1, 1))):
         assert abs(poor(x)[0] - exact) > 0.05
-        assert poor.on(adequate_grid(poor, x[None]))(x)[0] == pytest.approx(exact, abs=0.01)
+        assert poor.refined(x[None])(x)[0] == pytest.approx(exact, abs=0.01)

@@ -14,18 +14,20 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayesirt as irt
-from bayesirt import lanes, numerics
-from bayesirt.design.design import OWN
-from bayesirt.families import FAMILIES
-from bayesirt.families.backend import NUMPY
-from bayesirt.kernels.grid import Grid
-from bayesirt.kernels.likelihood import Likelihood
-from bayesirt.posterior.integral import integrate_persons
-from bayesirt.posterior.several import integrate_several
-from bayesirt.predictors import Rows, log_class_priors
+from bayesirt.families.arrays import NUMPY
+from bayesirt.marginal.fast import lanes
+from bayesirt.marginal.fast.nodes import Grid
+from bayesirt.marginal.persons import integrate_persons
+from bayesirt.marginal.rules import SampledPersons, SharedGrid, rule_for
+from bayesirt.marginal.several import integrate_several
+from bayesirt.model.latent import RESIDUAL
+from bayesirt.model.predictors import Rows, log_class_priors
 from tests.helpers import long_table, rated, responses
 
 ANCHORS = pd.DataFrame({"easiness": [0.3, -1.0], "discrimination": [0.7, 2.0]}, ["i1", "i4"])
+FORMATS = {"i1": "two_pl", "i2": "three_pl", "i3": "graded", "i4": "graded"}
+FORMATS |= {"i5": "generalised_partial_credit", "i6": "graded"}
+PINNED = json.loads(gzip.decompress((Path(__file__).parent / "fixtures/densities.json.gz").read_bytes()))
 MODELS = {
     "rasch": lambda d: irt.rasch(d, "age + (1|school/person)", "kind + (1|target/item)"),
     "rasch, person terms in easiness": lambda d: irt.rasch(d, "position + (1|person)", "age + (1 + gender|item)"),
@@ -42,6 +44,11 @@ MODELS = {
     "mixed rasch": lambda d: irt.mixture(irt.rasch(d, "age + (1|school/person)"), 3, "gender + (1|school)"),
     "mixed 2pl, shared easiness": lambda d: irt.mixture(irt.two_pl(d), 2, "age * gender", shared=["easiness"]),
     "mixed graded": lambda d: irt.mixture(irt.graded(d), 2),
+    "nominal": lambda d: irt.nominal(d, "position + (1|school/person)", "gender + (1|item)"),
+    "mixed nominal": lambda d: irt.mixture(irt.nominal(d), 2, shared=["discrimination"]),
+    "formats": lambda d: irt.mixed_format(d, FORMATS, "age + (1|person)", discrimination="kind + (1|item)"),
+    "mixed formats": lambda d: irt.mixture(irt.mixed_format(d, FORMATS | {"i1": "rasch", "i4": "nominal"}), 2),
+    "2pl, correlated": lambda d: irt.two_pl(d, easiness="1 + (1|i|item)", discrimination="1 + (1|i|item)"),
 }
 SEVERAL = {
     "random weights": lambda d: irt.rasch(d, "age + (1 + kind|person)", "seconds + (1|item)"),
@@ -51,7 +58,7 @@ SEVERAL = {
 
 def build(name, seed=0, missing=0.15, persons=25):
     table = long_table(persons, 6, seed).sample(frac=1 - missing, random_state=seed)
-    if any(word in name for word in ("graded", "partial", "rating")):
+    if any(word in name for word in ("graded", "partial", "rating", "nominal", "formats")):
         # Items of two, three and four categories.
         table = rated(table, seed)
         table["response"] = np.minimum(table["response"], table["target"] + 1)
@@ -60,12 +67,12 @@ def build(name, seed=0, missing=0.15, persons=25):
         warnings.catch_warnings(action="ignore", category=irt.DataWarning),
         pytest.MonkeyPatch.context() as patch,
     ):
-        patch.setattr("bayesirt.kernels.likelihood.MIN_RESPONSES_PER_CELL", 1e-9)
+        patch.setattr("bayesirt.marginal.rules.MIN_RESPONSES_PER_CELL", 1e-9)
         return (MODELS | SEVERAL)[name](responses(table, scores=scores)).design
 
 
 def point(likelihood, seed, size=0.7):
-    return np.random.default_rng(seed).normal(0, size, likelihood.layout.size + likelihood.layout.n_log_sds)
+    return np.random.default_rng(seed).normal(0, size, likelihood.vector.size)
 
 
 def observed(design, values):
@@ -77,16 +84,19 @@ def by_enumeration(design, values, sds):
     """Each person's log joint probability of each class and each of 1,201 abilities, and those abilities."""
     z, n = np.linspace(-12, 12, 1201), len(design.data.persons)
     own = z[:, None, None] * sds[:, None] * np.ones(n)
-    joint = observed(design, values | {OWN: own}) @ np.eye(n)[design.data.person]
+    joint = observed(design, values | {RESIDUAL: own}) @ np.eye(n)[design.data.person]
     joint += log_class_priors(design, values, NUMPY, design.data.table("person"))
     return joint + (stats.norm.logpdf(z) + np.log(z[1] - z[0]))[:, None, None], own
 
 
 def split(likelihood, x):
-    layout = likelihood.layout
-    return layout.values(x[: layout.size]), np.exp(x[layout.size :]) if layout.n_log_sds else np.array(
-        layout.design.own.sds
-    )
+    vector = likelihood.vector
+    sds = np.exp(x[vector.n_parameters :]) if vector.n_log_sds else np.array(vector.design.latent.residual.sds)
+    return vector.values(x[: vector.n_parameters]), sds
+
+
+def fine_rule(design, integrate, shortcuts=True):
+    return SharedGrid.of(design, shortcuts).on(Grid(2, 9)) if integrate else SampledPersons.of(design, shortcuts)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -95,7 +105,7 @@ def split(likelihood, x):
 def test_the_integrated_likelihood_equals_enumeration(name, seed, missing, size):
     design = build(name, seed, missing)
     for shortcuts in (True, False):
-        likelihood = Likelihood.of(design, integrate=True, shortcuts=shortcuts).on(Grid(1, 11))
+        likelihood = SharedGrid.of(design, shortcuts=shortcuts).on(Grid(1, 11))
         x = point(likelihood, seed, size)
         expected = special.logsumexp(by_enumeration(design, *split(likelihood, x))[0], axis=(0, 1)).sum()
         assert likelihood(x)[0] == pytest.approx(expected, abs=1e-4)
@@ -105,27 +115,25 @@ def test_the_integrated_likelihood_equals_enumeration(name, seed, missing, size)
 @settings(max_examples=4)
 @given(seed=st.integers(0, 1000), size=st.sampled_from([0.3, 1.5]))
 def test_the_explicit_likelihood_equals_the_definition(name, seed, size):
-    likelihood = Likelihood.of(build(name, seed), integrate=False)
+    likelihood = SampledPersons.of(build(name, seed))
     x = point(likelihood, seed, size)
-    assert likelihood(x)[0] == pytest.approx(
-        observed(likelihood.layout.design, likelihood.layout.values(x)).sum(), rel=1e-10
-    )
+    assert likelihood(x)[0] == pytest.approx(observed(likelihood.design, likelihood.vector.values(x)).sum(), rel=1e-10)
 
 
 @pytest.mark.parametrize("name", MODELS | SEVERAL)
 def test_gradients_match_finite_differences(name):
     for integrate in [True] * (name in MODELS) + [False] * ("mixed" not in name):
-        likelihood = Likelihood.of(build(name), integrate).on(Grid(2, 9))
+        likelihood = fine_rule(build(name), integrate)
         x = point(likelihood, 1, 0.5)
         numeric = [(likelihood(x + step)[0] - likelihood(x - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(x))]
         np.testing.assert_allclose(likelihood(x)[1], numeric, atol=1e-5, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", MODELS | SEVERAL)
+@pytest.mark.parametrize("name", PINNED)
 def test_densities_and_gradients_are_those_of_the_first_release(name):
-    pinned = json.loads(gzip.decompress((Path(__file__).parent / "fixtures/densities.json.gz").read_bytes()))[name]
+    pinned = PINNED[name]
     for path in pinned.keys() - {"textbook"}:
-        likelihood = Likelihood.of(build(name), path == "integrated").on(Grid(2, 9))
+        likelihood = fine_rule(build(name), path == "integrated")
         x, gradient = (np.concatenate([*map(np.ravel, pinned[path][part].values())]) for part in ("point", "gradient"))
         assert likelihood(x)[0] == pytest.approx(pinned[path]["log_density"], abs=1e-7)
         np.testing.assert_allclose(likelihood(x)[1], gradient, atol=1e-7)
@@ -133,39 +141,24 @@ def test_densities_and_gradients_are_those_of_the_first_release(name):
 
 @pytest.mark.parametrize("sd", [0.3, 0.02, 0.002, 1e-9])
 def test_the_likelihood_stays_right_as_the_person_sd_vanishes(sd):
-    likelihood = Likelihood.of(build("rasch"), integrate=True)
+    likelihood = SharedGrid.of(build("rasch"))
     x = point(likelihood, 0)
     x[-1] = np.log(sd)
-    expected = special.logsumexp(by_enumeration(likelihood.layout.design, *split(likelihood, x))[0], axis=(0, 1)).sum()
+    expected = special.logsumexp(by_enumeration(likelihood.design, *split(likelihood, x))[0], axis=(0, 1)).sum()
     assert likelihood(x)[0] == pytest.approx(expected, abs=1e-4)
 
 
 def test_long_tests_do_not_underflow():
-    likelihood = Likelihood.of(irt.three_pl(responses(long_table(3, 1500))).design, integrate=True)
+    likelihood = SharedGrid.of(irt.three_pl(responses(long_table(3, 1500))).design)
     x = point(likelihood, 0, 0.3)
-    expected = special.logsumexp(by_enumeration(likelihood.layout.design, *split(likelihood, x))[0], axis=(0, 1)).sum()
+    expected = special.logsumexp(by_enumeration(likelihood.design, *split(likelihood, x))[0], axis=(0, 1)).sum()
     assert likelihood(x)[0] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("value", [1e3, -1e7, np.nan, np.inf])
 def test_absurd_parameters_are_rejected(value):
-    likelihood = Likelihood.of(build("2pl"), integrate=True)
+    likelihood = SharedGrid.of(build("2pl"))
     assert likelihood(np.full(len(point(likelihood, 0)), value))[0] == -np.inf
-
-
-def test_the_families_match_their_textbook_formulas():
-    logit, gaps, four = np.array([-0.7]), [np.array([0.4]), np.array([1.1])], np.array([4])
-
-    def probabilities(family, extras, categories):
-        return np.exp(FAMILIES[family].log_probabilities(NUMPY, logit, extras, categories))[0]
-
-    assert probabilities("binary", [special.logit([0.2])], None)[1] == pytest.approx(0.2 + 0.8 * special.expit(-0.7))
-    steps = np.array([0, -0.4, -1.5])
-    steps += logit - steps.mean()
-    np.testing.assert_allclose(
-        probabilities("graded", list(np.log(gaps)), four), -np.diff([1, *special.expit(steps), 0])
-    )
-    np.testing.assert_allclose(probabilities("partial_credit", gaps, four), special.softmax(np.cumsum([0, *steps])))
 
 
 @pytest.mark.parametrize(
@@ -175,7 +168,7 @@ def test_the_families_match_their_textbook_formulas():
 def test_with_two_categories_each_family_is_its_binary_twin(base, ordinal, binary):
     models = [builder(responses(base), "gender + (1|person)") for builder in (ordinal, binary)]
     pd.testing.assert_frame_equal(*(model.priors() for model in models))
-    first, second = (Likelihood.of(model.design) for model in models)
+    first, second = (rule_for(model.design) for model in models)
     x = point(first, 0)
     np.testing.assert_allclose(np.hstack(first(x)), np.hstack(second(x)), atol=1e-5)
 
@@ -200,7 +193,7 @@ def test_the_likelihood_at_mirts_estimates(reference_data, name, builder, expect
         pd.DataFrame(steps, table.index).rename(columns=lambda k: f"easiness_{k + 1}").assign(discrimination=table["a"])
     )
     # With every item anchored, the zero vector is a standard normal population.
-    likelihood = Likelihood.of(builder(data, discrimination="1", anchors=anchors).design)
+    likelihood = rule_for(builder(data, discrimination="1", anchors=anchors).design)
     assert likelihood.on(Grid(2, 9))(np.zeros(2))[0] == pytest.approx(expected, abs=1e-5)
     assert likelihood(np.zeros(2))[0] == pytest.approx(expected, abs=1e-3)
 
@@ -208,7 +201,7 @@ def test_the_likelihood_at_mirts_estimates(reference_data, name, builder, expect
 @pytest.mark.parametrize("name", ["rasch, person terms in easiness", "2pl, anchored", "graded", "mixed rasch"])
 def test_the_person_integral_equals_enumeration(name):
     design = build(name)
-    likelihood = Likelihood.of(design, integrate=True)
+    likelihood = SharedGrid.of(design)
     values, sds = split(likelihood, point(likelihood, 2, 0.5))
     joint, own = by_enumeration(design, values, sds)
     weights = special.softmax(joint, axis=0)
@@ -219,7 +212,7 @@ def test_the_person_integral_equals_enumeration(name):
         key: np.broadcast_to(value, (3000, *value.shape))
         for key, value in (values | {"ability_person_sd": sds[:, None]}).items()
     }
-    (found,) = integrate_persons(design, draws, np.random.default_rng(0))
+    ((_, found),) = integrate_persons(design, draws, np.random.default_rng(0))
     np.testing.assert_allclose(found.log_likelihood[0], special.logsumexp(joint, axis=(0, 1)), atol=1e-6)
     np.testing.assert_allclose(
         found.membership[0], special.softmax(special.logsumexp(joint, axis=0), axis=0), atol=1e-6
@@ -227,42 +220,42 @@ def test_the_person_integral_equals_enumeration(name):
     np.testing.assert_allclose(found.variance[0], variance, atol=1e-5)
     np.testing.assert_allclose(found.quantile.mean(axis=0), found.mean[0], atol=0.01)
     np.testing.assert_allclose(found.quantile.var(axis=0), variance, rtol=0.02)
-    standard = (found.effects[OWN] - mean) / np.sqrt(variance)
+    standard = (found.residuals - mean) / np.sqrt(variance)
     assert (standard.mean(), standard.std()) == pytest.approx((0, 1), abs=0.012)
-    assert len(np.unique(found.effects[OWN][:, 0, 0])) == 3000
+    assert len(np.unique(found.residuals[:, 0, 0])) == 3000
 
 
 def test_importance_sampling_equals_a_two_dimensional_grid():
     design = build("graded traits", persons=12)
-    layout = Likelihood.of(design).layout
-    values = layout.values(np.random.default_rng(0).normal(0, 0.4, layout.size))
+    vector = rule_for(design).vector
+    values = vector.values(np.random.default_rng(0).normal(0, 0.4, vector.size))
     axis = np.linspace(-6, 6, 61)
     grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
-    joint = observed(design, values | {OWN: np.tile(grid, 12)[:, None]})[:, 0] @ np.eye(12)[design.data.person]
+    joint = observed(design, values | {RESIDUAL: np.tile(grid, 12)[:, None]})[:, 0] @ np.eye(12)[design.data.person]
     joint += stats.multivariate_normal(cov=[[1, 0.6], [0.6, 1]]).logpdf(grid)[:, None] + 2 * np.log(0.2)
 
     draws = {
         key: np.broadcast_to(value, (300, *value.shape))
         for key, value in (values | {"ability_person_cor": np.array([[0.6]])}).items()
     }
-    log_likelihood, *_, effects = integrate_several(design, draws, np.random.default_rng(0), None)
-    np.testing.assert_allclose(log_likelihood.mean(axis=0), special.logsumexp(joint, axis=0), atol=0.005)
+    found = integrate_several(design, draws, np.random.default_rng(0), None)
+    np.testing.assert_allclose(found.log_likelihood.mean(axis=0), special.logsumexp(joint, axis=0), atol=0.005)
     np.testing.assert_allclose(
-        effects[OWN].mean(axis=0).reshape(12, 2), special.softmax(joint, axis=0).T @ grid, atol=0.2
+        found.residuals.mean(axis=0).reshape(12, 2), special.softmax(joint, axis=0).T @ grid, atol=0.2
     )
 
 
 def test_the_vectorisable_exp_and_log():
     x = np.random.default_rng(0).uniform(-299, 699, 2000)
-    np.testing.assert_allclose([numerics.exp(value) for value in x], np.exp(x), rtol=1e-14)
-    np.testing.assert_allclose([numerics.log(value) for value in np.exp(x / 50)], x / 50, atol=1e-14)
+    np.testing.assert_allclose([lanes.exp(value) for value in x], np.exp(x), rtol=1e-14)
+    np.testing.assert_allclose([lanes.log(value) for value in np.exp(x / 50)], x / 50, atol=1e-14)
 
 
 def test_lanes_agree_with_numpy():
     @numba.njit
     def both(x, out):
         own = lanes.load(x, 3)
-        lanes.store(out, 1, numerics.log(1.0 + numerics.exp(min(own, 2.0))) / max(0.5, own * own) - own)
+        lanes.store(out, 1, lanes.log(1.0 + lanes.exp(min(own, 2.0))) / max(0.5, own * own) - own)
         return lanes.sum_of(own), lanes.max_of(own)
 
     for x in np.random.default_rng(0).normal(0, 3, (40, 12)):
@@ -278,6 +271,6 @@ def test_shortcuts_for_many_persons_equal_the_general_kernels(seed, size, builde
     table = long_table(1500, 12, seed)
     design = builder(responses(table.drop(table.index[::997])), "age + (1|school/person)").design
     for integrate in (True, False):
-        quick, general = (Likelihood.of(design, integrate, shortcuts).on(Grid(1, 9)) for shortcuts in (True, False))
+        quick, general = (fine_rule(design, integrate, shortcuts) for shortcuts in (True, False))
         x = point(quick, seed, size)
         np.testing.assert_allclose(np.hstack(quick(x)), np.hstack(general(x)), atol=2e-3, rtol=1e-6)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import bayesirt as irt
-from bayesirt.inference.classes import class_problems
-from bayesirt.inference.diagnostics import diagnose
-from bayesirt.inference.relabel import relabel
+from bayesirt.sampling.classes import class_problems
+from bayesirt.sampling.diagnostics import diagnose
+from bayesirt.sampling.relabel import relabel
 from tests.helpers import fitted, long_table, responses
 
 
@@ -33,7 +33,7 @@ def test_tables_by_class(mixture_fit):
 
 
 def test_switched_labels_are_undone_for_every_quantity(mixture_fit):
-    posterior = mixture_fit.posterior
+    posterior = mixture_fit.draws
     swap = np.random.default_rng(0).random((*posterior.shape, 1, 1)) < 0.5
     switched = {name: np.where(swap, value[:, :, ::-1], value) for name, value in posterior.values.items()}
     for name, value in relabel(posterior.design, switched, posterior.statistics["lp"].to_numpy()).items():
@@ -41,7 +41,7 @@ def test_switched_labels_are_undone_for_every_quantity(mixture_fit):
 
 
 def test_chains_in_different_modes_are_said_to_disagree(mixture_fit):
-    posterior = mixture_fit.posterior
+    posterior = mixture_fit.draws
     moved = posterior.values["easiness_item_effect"].copy()
     moved[0, :, 0, 2] += 2
     found = diagnose(posterior.design, posterior.values | {"easiness_item_effect": moved}, posterior.statistics)
@@ -50,7 +50,7 @@ def test_chains_in_different_modes_are_said_to_disagree(mixture_fit):
 
 
 def test_identical_classes_are_not_separated(mixture_fit):
-    posterior = mixture_fit.posterior
+    posterior = mixture_fit.draws
     twins = {
         name: np.stack([value[:, :, 0], value[::-1, :, 0]], axis=2)
         for name, value in posterior.values.items()

@@ -188,7 +188,7 @@ def test_a_spline_continues_beyond_the_fitted_range():
     fit = stand_in_fit(irt.rasch(responses(TABLE), "bs(age, df=4) + (1|person)"))
     oldest = TABLE["age"].max()
     rows = pd.DataFrame({"age": oldest + np.arange(-3, 2), "item": "Q1"})
-    (term,) = fit.posterior.design.predictors["ability"]
+    (term,) = fit.draws.design.predictors["ability"]
     # The last piece is one cubic, so its fourth differences vanish.
     np.testing.assert_allclose(np.diff(term.encoding.matrix(rows).toarray(), 4, axis=0), 0, atol=1e-12)
     assert np.isfinite(fit.score(PUPIL.assign(age=oldest + 1))).all(axis=None)

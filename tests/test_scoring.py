@@ -160,7 +160,7 @@ def test_contrasts_and_ranks(rasch_fit, any_fit):
 
 def test_loo_in_chunks_equals_arviz_on_the_whole(two_pl_fit, monkeypatch):
     whole = az.loo(two_pl_fit.to_arviz(log_likelihood=True), reff=1.0)
-    monkeypatch.setattr("bayesirt.posterior.integral._PERSON_DRAWS", 600_000)
+    monkeypatch.setattr("bayesirt.marginal.persons._PERSON_DRAWS", 600_000)
     ours = two_pl_fit.loo()
     assert type(ours) is type(whole)
     assert (ours.elpd, ours.se, ours.p, ours.n_data_points) == pytest.approx((whole.elpd, whole.se, whole.p, 500))

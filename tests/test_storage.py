@@ -20,8 +20,8 @@ import pytest
 import xarray as xr
 
 import bayesirt as irt
-from bayesirt.design import priors
-from bayesirt.inference import run
+from bayesirt.model import priors
+from bayesirt.sampling import run
 from tests.fixtures import pin_fits
 from tests.helpers import fitted, long_table, responses, stand_in_fit
 
@@ -84,7 +84,7 @@ def test_a_loaded_fit_keeps_its_priors_and_versions(tmp_path, monkeypatch):
     old = irt.load(FIXTURES / "format_1" / "crossed.nc").priors()
     for name in priors.DEFAULTS.formulas:
         monkeypatch.setitem(priors.DEFAULTS.formulas, name, priors.Widths(1, 7, 7, 7))
-    monkeypatch.setattr(run, "__version__", "9.9")
+    monkeypatch.setattr("bayesirt.sampling.record.__version__", "9.9")
     assert not irt.two_pl(fit.data, "age + (1|school/person)").priors().equals(fit.priors())
     loaded = irt.load(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(loaded.priors(), fit.priors())
@@ -163,8 +163,11 @@ def test_released_fits_open_with_the_same_tables(path, tmp_path):
         found, expected = (
             pd.DataFrame(own["data"], map(str, own["index"]), own["columns"]) for own in (table, saved[name])
         )
+        if path.parent.name == "format_1" and name in ("coefficients", "variances"):
+            # That release took the tails for this from the width of intervals.
+            found, expected = (table.drop(columns="ess_tail") for table in (found, expected))
         pd.testing.assert_frame_equal(found, expected, atol=1e-8, rtol=1e-8, obj=name)
-    if not fit.posterior.design.fixed_persons and fit.path == "integrated":
+    if not fit.draws.design.latent.has_fixed_persons and fit.path == "integrated":
         assert_same_fit(irt.load(fit.save(tmp_path / "again.nc")), fit)
         pd.testing.assert_frame_equal(fit.score(fit.data)[fit.persons().columns], fit.persons())
 

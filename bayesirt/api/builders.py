@@ -1,58 +1,26 @@
 """The model builders."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from numbers import Integral, Real
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
+from bayesirt.api.arguments import ITEMS, PERSONS, changed, require_mixable
 from bayesirt.api.model import Model
-from bayesirt.data.codes import listed
 from bayesirt.data.responses import Responses
-from bayesirt.design.anchor_table import anchor_table, guessing_by_item
-from bayesirt.design.build import build_design, checked_design, warn_of_weaknesses
-from bayesirt.design.priors import Prior
-from bayesirt.design.spec import Spec
-from bayesirt.errors import DataError, ModelError, listing
-from bayesirt.kernels.likelihood import obstacle_to_integration
-
-PERSONS = "(1|person)"
-ITEMS = "1 + (1|item)"
-MAX_CLASSES = 20
+from bayesirt.errors import ModelError
+from bayesirt.model.build import build_design
+from bayesirt.model.checking import checked_design, warn_of_weaknesses
+from bayesirt.model.priors import Prior
+from bayesirt.model.spec import Spec
 
 type Priors = Mapping[str, Prior] | None
 
 
-def _model(
-    builder: str,
-    data: Responses,
-    priors: Priors,
-    anchors: Any,
-    fixed_guessing: Any = None,
-    **formulas: str | None,
-) -> Model:
-    if not isinstance(data, Responses):
-        raise DataError("A model needs Responses: use irt.Responses.from_long, from_wide or read_responses.")
-    optional = (
-        "spread",
-        "guessing",
-        *(("discrimination",) if builder in ("partial_credit", "rating_scale") else ()),
-    )
-    given: dict[str, Any] = {name: text for name, text in formulas.items() if text is not None or name not in optional}
-    if anchors is not None:
-        anchors = anchor_table(anchors, data.items, has_slopes="discrimination" in given)
-    if isinstance(fixed_guessing, pd.Series):
-        fixed_guessing = guessing_by_item(fixed_guessing, data.items)
-    design = checked_design(Spec(builder, given, _checked_priors(priors), fixed_guessing, anchors), data)
+def _model(family: str, data: Responses, **arguments: Any) -> Model:
+    design = checked_design(changed(Spec(family, {}), data, arguments), data)
     warn_of_weaknesses(design)
     return Model(design)
-
-
-def _checked_priors(priors: Priors) -> dict[str, Prior]:
-    if not (priors is None or isinstance(priors, Mapping)):
-        raise ModelError(f"priors= maps names, as in Model.priors(), to irt.Prior objects. Got {priors!r}.")
-    return dict(priors or {})
 
 
 def rasch(
@@ -90,7 +58,7 @@ def rasch(
     ModelError
         If a formula cannot be read, or the model is not identified.
     """
-    return _model("rasch", data, priors, anchors, ability=ability, easiness=easiness, spread=spread)
+    return _model("rasch", data, ability=ability, easiness=easiness, spread=spread, priors=priors, anchors=anchors)
 
 
 def two_pl(
@@ -117,7 +85,7 @@ def two_pl(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("two_pl", data, priors, anchors, None, **formulas)
+    return _model("two_pl", data, **formulas, priors=priors, anchors=anchors)
 
 
 def three_pl(
@@ -146,15 +114,7 @@ def three_pl(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    if isinstance(guessing, str):
-        return _model("three_pl", data, priors, anchors, None, **formulas, guessing=guessing)
-    fixed: Any = pd.Series(guessing) if isinstance(guessing, Mapping | pd.Series) else guessing
-    if isinstance(fixed, pd.Series) and pd.api.types.is_numeric_dtype(fixed) and fixed.index.is_unique:
-        formulas["guessing"] = ITEMS if fixed.hasnans else None
-        return _model("three_pl", data, priors, anchors, fixed.astype(float), **formulas)
-    if not (isinstance(fixed, Real) and 0 <= float(fixed) < 1):
-        raise ModelError("guessing= takes a formula, a probability below 1, or a Series of them by item.")
-    return _model("three_pl", data, priors, anchors, float(fixed), **formulas)
+    return _model("three_pl", data, **formulas, guessing=guessing, priors=priors, anchors=anchors)
 
 
 def graded(
@@ -181,7 +141,7 @@ def graded(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("graded", data, priors, anchors, None, **formulas)
+    return _model("graded", data, **formulas, priors=priors, anchors=anchors)
 
 
 def partial_credit(
@@ -208,7 +168,7 @@ def partial_credit(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("partial_credit", data, priors, anchors, None, **formulas)
+    return _model("partial_credit", data, **formulas, priors=priors, anchors=anchors)
 
 
 def rating_scale(
@@ -233,7 +193,71 @@ def rating_scale(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("rating_scale", data, priors, anchors, None, **formulas)
+    return _model("rating_scale", data, **formulas, priors=priors, anchors=anchors)
+
+
+def nominal(
+    data: Responses,
+    ability: str = PERSONS,
+    easiness: str = ITEMS,
+    discrimination: str = ITEMS,
+    *,
+    spread: str | None = None,
+    priors: Priors = None,
+    anchors: pd.DataFrame | None = None,
+) -> Model:
+    """Bock's nominal model: each of an item's options has a slope and an intercept, and they have no order.
+
+    Data read with ``key=`` is modelled by the option chosen, and the key is the reference. Otherwise the
+    last category is. Ability points towards the references.
+
+    Parameters
+    ----------
+    data, ability, spread, priors, anchors
+        As in `rasch`.
+    easiness, discrimination : str
+        Formulas for the log odds of the reference against the average other option, which are
+        ``discrimination * ability + easiness``. Discrimination may be negative, so it has no logarithm.
+
+    Returns
+    -------
+    Model
+    """
+    formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
+    return _model("nominal", data, **formulas, priors=priors, anchors=anchors)
+
+
+def mixed_format(
+    data: Responses,
+    families: str | Mapping[Hashable, Any] | pd.Series,
+    ability: str = PERSONS,
+    easiness: str = ITEMS,
+    *,
+    spread: str | None = None,
+    priors: Priors = None,
+    anchors: pd.DataFrame | None = None,
+    **parameters: str | float | pd.Series,
+) -> Model:
+    """A test whose items follow different families, on one scale of ability.
+
+    Parameters
+    ----------
+    data, ability, easiness, spread, priors, anchors
+        As in `rasch`.
+    families : dict or str
+        Each item's family; or the name of an item column that holds it; or a dict by the values of an
+        item column, such as ``{"MC": "three_pl", "CR": "graded"}``. A family is named as its builder,
+        or ``"generalised_partial_credit"``.
+    **parameters
+        `discrimination`, `guessing` and so on, as in the families' builders. One formula serves all the
+        items that have the parameter.
+
+    Returns
+    -------
+    Model
+    """
+    formulas = {"ability": ability, "easiness": easiness, "spread": spread, **parameters}
+    return _model("", data, families=families, **formulas, priors=priors, anchors=anchors)
 
 
 def mixture(
@@ -250,7 +274,7 @@ def mixture(
     membership : str
         A formula of collateral variables for the classes' logits. Its coefficients sum to zero over classes.
     shared : list of str
-        Which of ``"easiness"``, ``"discrimination"`` and ``"guessing"`` are the same in all classes.
+        Which item parameters, such as ``"discrimination"``, are the same in all classes.
     priors : dict of str to Prior, optional
         Added to those of `base`. Every prior applies to all classes alike.
 
@@ -265,21 +289,9 @@ def mixture(
     """
     if not isinstance(base, Model) or base.design.classes > 1:
         raise ModelError("mixture() wraps one plain model, such as irt.two_pl(data).")
-    if not (isinstance(classes, Integral) and 1 <= classes <= MAX_CLASSES):
-        raise ModelError(f"classes must be a whole number from 1 to {MAX_CLASSES}, not {classes!r}.")
-    design, names = base.design, tuple(listed(shared))
-    own = [name for name in ("easiness", "discrimination", "guessing") if design.predictors.get(name)]
-    if unknown := [name for name in names if name not in own]:
-        raise ModelError(f"shared= names {listing(map(repr, unknown))}; this model has {listing(own)}.")
-    if classes == 1:
+    arguments = {"classes": classes, "shared": shared, "priors": priors}
+    if changed(base.design.spec, base.data, arguments).classes == 1:
         return base
-    obstacle = "its persons are fixed" if design.fixed_persons else obstacle_to_integration(design)
-    if obstacle:
-        raise ModelError(f"A mixture needs persons that can be integrated out, and here {obstacle}.")
-    formulas = {**design.spec.formulas, "membership": membership}
-    both = {**design.spec.priors, **_checked_priors(priors)}
-    spec = replace(design.spec, formulas=formulas, priors=both, classes=int(classes), shared=names)
-    return Model(build_design(spec, design.data))
-
-
-BUILDERS = {builder.__name__: builder for builder in (rasch, two_pl, three_pl, graded, partial_credit, rating_scale)}
+    spec = changed(base.design.spec, base.data, arguments | {"membership": membership})
+    require_mixable(base.design, spec.shared)
+    return base._on(build_design(spec, base.data))

@@ -1,27 +1,365 @@
-"""`Fit`: a posterior and everything that can be asked of it."""
+"""`Fit`: a posterior and everything that can be asked of it. The work is done in `results`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
 
-from bayesirt.api.checks import Checks
+from bayesirt.data.responses import Responses
 from bayesirt.errors import ModelError
-from bayesirt.posterior import groups, joint, loo, predict, ranking, scoring
-from bayesirt.posterior.draws import level
+from bayesirt.results import checks, description, dif, groups, joint, loo, mixture, predict, ranking, scoring, tables
+from bayesirt.results.draws import Draws
+from bayesirt.results.items import items_table
+from bayesirt.results.summaries import level
+from bayesirt.sampling.diagnostics import Diagnosis
+from bayesirt.sampling.extension import Extension
+from bayesirt.sampling.record import Request
 from bayesirt.storage import netcdf
 from bayesirt.storage.atomic import write_file
+from bayesirt.summary import Summarised, Summary, percent
+
+if TYPE_CHECKING:
+    from bayesirt.api.model import Model
 
 
-class Fit(Checks):
-    """A fitted model. Make one with `Model.fit` or `load`.
+class Fit(Summarised):
+    """A fitted model. Make one with `Model.fit`, `Model.from_pymc` or `load`.
 
     Tables hold unrounded numbers under the user's labels. `lower` and `upper` bound an equal-tailed
     interval that is `ci_prob` wide: by default ArviZ's ``rcParams["stats.ci_prob"]``. Each table
-    keeps that width in ``attrs["ci_prob"]``.
+    keeps that width in ``attrs["ci_prob"]``. Where the model holds, each posterior predictive check
+    flags at most the share `alpha` of its rows.
     """
+
+    def __init__(self, draws: Draws, extension: Extension | None = None) -> None:
+        self.draws = draws
+        self._extension = extension
+
+    @property
+    def model(self) -> "Model":
+        """The model that was fitted."""
+        from bayesirt.api.model import Model  # which makes fits, and so imports this module
+
+        if self.draws.record.extension is not None and self._extension is None:
+            raise ModelError(
+                "This fit has added variables, and the code that added them is not kept with it. Build the model "
+                "on fit.data, and extend it again."
+            )
+        return Model(self.draws.design, self._extension)
+
+    @property
+    def data(self) -> Responses:
+        """The responses that were fitted."""
+        return self.draws.design.data
+
+    @property
+    def path(self) -> str:
+        """How persons were handled: ``"integrated"``, ``"explicit"`` or ``"textbook"``."""
+        return self.draws.record.path
+
+    @property
+    def seed(self) -> int:
+        """The seed that reproduces the draws."""
+        return self.draws.record.seed
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The versions of bayesirt, Python and the libraries that made the draws."""
+        return dict(self.draws.record.versions)
+
+    def priors(self) -> pd.DataFrame:
+        """The priors that the fit was made with, whatever the defaults are now.
+
+        Returns
+        -------
+        pandas.DataFrame
+            As from `Model.priors`.
+        """
+        return description.priors(self.draws.design)
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws for ArviZ, in the groups `posterior`, `sample_stats` and `observed_data`."""
+        return self.draws.tree()
+
+    def diagnose(self) -> Diagnosis:
+        """Whether the fit can be reported.
+
+        Returns
+        -------
+        Diagnosis
+            `ok` means that every parameter but the persons' has R-hat of at most 1.01 and bulk and tail
+            ESS of at least 400, that no draw diverged, and that no class is empty or not separated.
+            Otherwise `problems` says why not.
+        """
+        return self.draws.diagnosis
+
+    def coefficients(self, ci_prob: float | None = None) -> pd.DataFrame:
+        """The fixed terms of every formula, in their covariates' own units.
+
+        Parameters
+        ----------
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            `parameter`, `term`, `mean`, `sd`, `lower`, `upper`, `p_positive`, `r_hat`, `ess_bulk`, `ess_tail`.
+        """
+        return tables.coefficients(self.draws, level(ci_prob))
+
+    def variances(self, ci_prob: float | None = None) -> pd.DataFrame:
+        """The random effects' SDs, variances, correlations and shares of their formula's variance.
+
+        Parameters
+        ----------
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            `parameter`, `group`, `term`, `quantity`, and the statistics of `coefficients`.
+        """
+        return tables.variances(self.draws, level(ci_prob))
+
+    def effects(self, group: str, ci_prob: float | None = None) -> pd.DataFrame:
+        """The random effects of one grouping factor.
+
+        Parameters
+        ----------
+        group : str
+            Such as ``"school"``.
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by level: `parameter`, `term`, `mean`, `sd`, `lower`, `upper`, `p_positive`.
+        """
+        return tables.effects(self.draws, group, level(ci_prob))
+
+    def items(
+        self, items: Iterable[Hashable] | None = None, *, by: str | None = None, ci_prob: float | None = None
+    ) -> pd.DataFrame:
+        """The item parameters. Terms that vary within an item are taken at their mean.
+
+        Parameters
+        ----------
+        items : list, optional
+            Which items, in which order.
+        by : str, optional
+            A column, to get a row for each item and group.
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            Each parameter's mean (the median for `difficulty` and thresholds) with `_sd`, `_lower` and
+            `_upper`, and `n_responses`. Step k of an ordinal item leads up to `category_k`, and the slope and
+            intercept k of a nominal one are those of `option_k`. What an item's family lacks is blank.
+        """
+        return items_table(self.draws, items, by, level(ci_prob))
+
+    def persons(self, *, collateral: bool = True, ci_prob: float | None = None) -> pd.DataFrame:
+        """The persons' abilities, with their covariate and school effects.
+
+        Parameters
+        ----------
+        collateral : bool
+            False uses the responses alone, so that equal answers get equal results.
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            `ability` with `_sd`, `_lower` and `_upper`, and `n_responses`. With several traits there is
+            a set for each, ``ability_<trait>``; in a mixture, for each class, `ability_1`, `ability_2`, ...
+        """
+        return scoring.persons(self.draws, collateral, level(ci_prob)).loc[:, :"n_responses"]  # type: ignore[misc]
+
+    def classes(self, *, collateral: bool = True) -> pd.DataFrame:
+        """Each person's posterior probability of each latent class.
+
+        Parameters
+        ----------
+        collateral : bool
+            False uses the responses alone.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `class_1`, `class_2`, ... and `assigned`, the number of the likeliest class.
+        """
+        if self.draws.design.classes == 1:
+            return pd.DataFrame({"class_1": 1.0, "assigned": 1}, self.data.persons)
+        return scoring.persons(self.draws, collateral, level(None)).loc[:, "class_1":]  # type: ignore[misc]
+
+    def class_shares(self, ci_prob: float | None = None) -> pd.DataFrame:
+        """The share of persons in each latent class.
+
+        Parameters
+        ----------
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            `share` with `_sd`, `_lower` and `_upper`.
+        """
+        return mixture.class_shares(self.draws, level(ci_prob))
+
+    def class_differences(self, ci_prob: float | None = None) -> pd.DataFrame:
+        """How each item differs between each pair of classes.
+
+        Parameters
+        ----------
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            Easiness is net of the classes' common `shift` in ability, which has a row of its own.
+            Discrimination is on the log scale and guessing on the logit scale.
+        """
+        return mixture.class_differences(self.draws, level(ci_prob))
+
+    def entropy(self, *, collateral: bool = True) -> float:
+        """How sharply persons fall into classes, from 0 (not at all) to 1 (with certainty).
+
+        Parameters
+        ----------
+        collateral : bool
+            False uses the responses alone.
+
+        Returns
+        -------
+        float
+        """
+        return mixture.entropy(self.classes(collateral=collateral).drop(columns="assigned").to_numpy())
+
+    def item_fit(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
+        """Whether each item's responses are as orderly as the model expects.
+
+        Parameters
+        ----------
+        alpha : float
+            The flagging rate, shared among the three statistics.
+        ci_prob : float, optional
+        seed : int, optional
+            By default the fit's own.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `infit` and `outfit` (1 is as expected), `item_rest` and `item_rest_expected`, a two-sided
+            p-value for each, `flagged`, and a `note` where a statistic cannot be computed.
+        """
+        return checks.item_fit(self.draws, alpha, level(ci_prob), seed)
+
+    def person_fit(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
+        """Whether each person's answers are surprising, given their ability.
+
+        Parameters
+        ----------
+        alpha, ci_prob, seed
+            As in `item_fit`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `infit`, `outfit`, `p` (how often replicated answers are as unlikely) and `flagged`.
+        """
+        return checks.person_fit(self.draws, alpha, level(ci_prob), seed)
+
+    def dependence(
+        self,
+        items: Iterable[Hashable] | None = None,
+        *,
+        alpha: float = 0.05,
+        ci_prob: float | None = None,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """Whether pairs of items go together more, or less, than ability explains.
+
+        Parameters
+        ----------
+        items : list, optional
+            Which items to pair, at most 500. By default, all.
+        alpha, ci_prob, seed
+            As in `item_fit`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each pair that someone answered: `q3`, the correlation of their residuals, `p` and `flagged`.
+        """
+        return checks.dependence(self.draws, items, alpha, level(ci_prob), seed)
+
+    def raw_scores(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
+        """How many persons have each raw score, beside what the model expects of new persons.
+
+        Parameters
+        ----------
+        alpha, ci_prob, seed
+            As in `item_fit`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `observed`, `expected`, `lower`, `upper`, `p` and `flagged`.
+        """
+        return checks.raw_scores(self.draws, alpha, level(ci_prob), seed)
+
+    def reliability(self, *, collateral: bool = True, ci_prob: float | None = None) -> pd.DataFrame:
+        """The squared correlation between the scores in `persons` and true ability.
+
+        Parameters
+        ----------
+        collateral : bool
+            False gives that of the scores from the responses alone.
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            `reliability` with `_sd`, `_lower` and `_upper`, for each trait or class.
+        """
+        return checks.reliability(self.draws, collateral, level(ci_prob))
+
+    def dif(
+        self,
+        by: str,
+        *,
+        size: float = 0.43,
+        probability: float = 0.9,
+        ci_prob: float | None = None,
+        seed: int | None = None,
+        progressbar: bool = True,
+    ) -> pd.DataFrame:
+        """Differential item functioning between groups of persons, each against the first.
+
+        Unless the model already has them, it is fitted again with the groups' gap in ability and with
+        DIF effects pooled over items.
+
+        Parameters
+        ----------
+        by : str
+            A person covariate.
+        size, probability : float
+            An item is flagged if its DIF exceeds `size` logits, either way, with this probability.
+        ci_prob, seed, progressbar : optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            `groups`; `dif`, how much easier the item is at equal ability, which averages 0 over items;
+            `p_exceeds`; `flagged`; and `gap`, the groups' difference in mean ability.
+        """
+        request = Request(progressbar=progressbar, seed=self.seed if seed is None else seed)
+        return dif.dif(self.draws, by, size, probability, level(ci_prob), request)
 
     def to_arviz(
         self, log_likelihood: bool | str = False, log_prior: bool = False, predictive: bool = False
@@ -43,15 +381,15 @@ class Fit(Checks):
         """
         tree = self.idata.copy()
         if log_likelihood:
-            design = self.posterior.design
-            default = "response" if design.fixed_persons or design.own is None else "person"
+            is_by_person = self.draws.design.latent.has_population and self.draws.record.extension != "persons"
+            default = "person" if is_by_person else "response"
             tree["log_likelihood"] = groups.log_likelihood(
-                self.posterior, default if log_likelihood is True else log_likelihood
+                self.draws, default if log_likelihood is True else log_likelihood
             )
         if log_prior:
-            tree["log_prior"] = groups.log_prior(self.posterior)
+            tree["log_prior"] = groups.log_prior(self.draws)
         if predictive:
-            tree["posterior_predictive"] = groups.predictive(self.posterior)
+            tree["posterior_predictive"] = groups.predictive(self.draws)
         return tree
 
     def score(self, new_responses: Any, *, collateral: bool = True, ci_prob: float | None = None) -> pd.DataFrame:
@@ -72,7 +410,7 @@ class Fit(Checks):
         pandas.DataFrame
             The columns of `persons`, and in a mixture those of `classes`.
         """
-        return scoring.score(self.posterior, new_responses, collateral, level(ci_prob))
+        return scoring.score(self.draws, new_responses, collateral, level(ci_prob))
 
     def plausible_values(self, n: int = 10, *, seed: int | None = None) -> pd.DataFrame:
         """Draws of each person's ability, for secondary analysis.
@@ -90,7 +428,7 @@ class Fit(Checks):
             `pv_1`, `pv_2`, ..., and in a mixture the class that goes with each. The columns' name and
             ``attrs["conditioned_on"]`` give the variables that they condition on.
         """
-        return joint.plausible_values(self.posterior, n, seed)
+        return joint.plausible_values(self.draws, n, seed)
 
     def predict(
         self,
@@ -119,9 +457,7 @@ class Fit(Checks):
         pandas.DataFrame
             `mean`, `sd`, `lower` and `upper` for each row; for ordinal items, for each row and category.
         """
-        return predict.predict(
-            self.posterior, self.data if rows is None else rows, effects, at_sd or {}, level(ci_prob)
-        )
+        return predict.predict(self.draws, self.data if rows is None else rows, effects, at_sd or {}, level(ci_prob))
 
     def contrast(
         self,
@@ -147,7 +483,7 @@ class Fit(Checks):
         pandas.DataFrame
             One row for first minus second; `p_positive` is the probability that the first is higher.
         """
-        return ranking.contrast(self.posterior, group, first, second, parameter, level(ci_prob))
+        return ranking.contrast(self.draws, group, first, second, parameter, level(ci_prob))
 
     def ranks(self, group: str, parameter: str | None = None, *, ci_prob: float | None = None) -> pd.DataFrame:
         """The ranks of persons, items or schools, where 1 is the highest.
@@ -165,7 +501,7 @@ class Fit(Checks):
         pandas.DataFrame
             The mean `rank`, `rank_lower`, `rank_upper` and `p_first`.
         """
-        return ranking.ranks(self.posterior, group, parameter, level(ci_prob))
+        return ranking.ranks(self.draws, group, parameter, level(ci_prob))
 
     def loo(self, unit: str = "person") -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling.
@@ -179,7 +515,7 @@ class Fit(Checks):
         -------
         arviz_stats.ELPDData
         """
-        return loo.loo(self.posterior, unit)
+        return loo.loo(self.draws, unit)
 
     def report(self, path: str | Path, *, persons: bool = False, ci_prob: float | None = None) -> Path:
         """Write one self-contained HTML file: verdict, data, model, tables, checks and figures.
@@ -195,9 +531,9 @@ class Fit(Checks):
         -------
         pathlib.Path
         """
-        from bayesirt.present.report import report  # only a report needs matplotlib
+        from bayesirt.report.page import report  # only a report needs matplotlib
 
-        write_file(path, report(self, persons, level(ci_prob)).encode(errors="backslashreplace"))
+        write_file(path, report(self.draws, persons, level(ci_prob)).encode(errors="backslashreplace"))
         return Path(path)
 
     def save(self, path: str | Path) -> Path:
@@ -217,8 +553,22 @@ class Fit(Checks):
         OSError
             If the file cannot be written. Nothing is left behind, and the fit can be saved elsewhere.
         """
-        netcdf.save(self.posterior, self.diagnose(), self.idata, path)
+        netcdf.save(self.draws, self.idata, path)
         return Path(path)
+
+    def _summary(self, ci_prob: float | None = None) -> Summary:
+        width = f"{percent(level(ci_prob))} intervals"
+        variances = self.variances(ci_prob).drop(columns="p_positive")
+        found = {
+            f"Coefficients ({width})": self.coefficients(ci_prob),
+            f"Random effects ({width})": variances[variances["quantity"] != "variance"],
+        }
+        if len(self.draws.extra):
+            found[f"Added variables ({width})"] = tables.added(self.draws, level(ci_prob))
+        if self.draws.design.classes > 1:
+            found[f"Classes ({width})"] = self.class_shares(ci_prob)
+        facts = description.fit_facts(self.draws)
+        return Summary(description.title(self.draws.design), facts, found)
 
 
 def load(path: str | Path) -> Fit:
@@ -237,7 +587,7 @@ def load(path: str | Path) -> Fit:
     DataError
         If the file is damaged, is not a saved fit, or comes from a newer release.
     """
-    return Fit(*netcdf.load(path))
+    return Fit(netcdf.load(path))
 
 
 def compare(fits: Mapping[str, Fit], unit: str = "person") -> pd.DataFrame:
@@ -262,7 +612,4 @@ def compare(fits: Mapping[str, Fit], unit: str = "person") -> pd.DataFrame:
     """
     if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise ModelError("compare() takes two fits or more, by name: {'rasch': fit1, '2pl': fit2}.")
-    posteriors = {name: fit.posterior for name, fit in fits.items()}
-    loo.require_same_data(posteriors)
-    results = {name: fit.loo(unit) for name, fit in fits.items()}
-    return loo.compare(posteriors, results, {name: fit.diagnose().ok for name, fit in fits.items()}, unit)
+    return loo.compare({name: fit.draws for name, fit in fits.items()}, unit)

@@ -1,22 +1,29 @@
 """`Model`: a checked model on its data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 import pymc as pm
+import xarray as xr
 
+from bayesirt.api.arguments import changed, require_mixable
 from bayesirt.api.fit import Fit
 from bayesirt.data.responses import Responses
-from bayesirt.design.design import Design
-from bayesirt.errors import ConvergenceWarning, DataError, warn
-from bayesirt.graph.textbook import textbook_graph
-from bayesirt.graph.tuned import Tuning, tuned_graph
-from bayesirt.inference.run import Request, run
-from bayesirt.posterior.posterior import Posterior
-from bayesirt.posterior.simulate import Simulation, simulate
-from bayesirt.present import describe
+from bayesirt.errors import ConvergenceWarning, DataError, ModelError, listing, warn
+from bayesirt.model.checking import checked_design, warn_of_weaknesses
+from bayesirt.model.design import Design
+from bayesirt.model.priors import DEFAULTS
+from bayesirt.model.simulation import Simulation, simulate
+from bayesirt.results import description
+from bayesirt.results.draws import Draws
+from bayesirt.sampling.extension import Extension
+from bayesirt.sampling.foreign import from_trace
+from bayesirt.sampling.record import Request
+from bayesirt.sampling.run import Sampled, run
+from bayesirt.sampling.textbook import textbook_graph
+from bayesirt.sampling.tuned import Tuning, tuned_graph
 from bayesirt.summary import Summarised, Summary
 
 
@@ -25,6 +32,7 @@ class Model(Summarised):
     """An immutable, checked model. Make one with `rasch`, `two_pl` or another builder."""
 
     design: Design
+    extension: Extension | None = None
 
     @property
     def data(self) -> Responses:
@@ -39,7 +47,53 @@ class Model(Summarised):
         pandas.DataFrame
             `parameter` is the key under which ``priors=`` would replace it.
         """
-        return describe.priors(self.design)
+        return description.priors(self.design)
+
+    def update(self, data: Responses | None = None, **arguments: Any) -> "Model":
+        """A copy with some of its builder's arguments changed.
+
+        Parameters
+        ----------
+        data : Responses, optional
+        **arguments
+            Such as ``ability="gender + (1|person)"``, or `classes`, `membership` and `shared` as in
+            `mixture`. `priors` are added to those given before, and a prior of None takes one back.
+
+        Returns
+        -------
+        Model
+        """
+        data = self.data if data is None else data
+        design = checked_design(changed(replace(self.design.spec, defaults=DEFAULTS), data, arguments), data)
+        if design.classes > 1:
+            require_mixable(design, design.spec.shared)
+        if data is not self.data:
+            if self.extension is not None:
+                raise ModelError("The added variables may hold the old data. Update the model first, then extend it.")
+            warn_of_weaknesses(design)
+        return self._on(design)
+
+    def extend(self, add: Callable[[pm.Model], object]) -> "Model":
+        """A copy with PyMC variables of your own, which is fitted like any model.
+
+        Parameters
+        ----------
+        add : callable
+            It is called with the PyMC model, in its context, once for each graph that is built. It may read
+            any variable of `Fit.idata`, as in ``graph["ability"]``, whose persons are in the order of
+            ``data.persons``. If it reads the persons, they are sampled and not integrated out.
+
+        Returns
+        -------
+        Model
+
+        Raises
+        ------
+        ModelError
+            For a mixture, or if a variable is discrete and not observed.
+        """
+        earlier = () if self.extension is None else self.extension.functions
+        return Model(self.design, Extension.of(self.design, (*earlier, add)))
 
     def to_pymc(self, integrate: bool = True) -> pm.Model:
         """A fresh PyMC model, whose parameters have the names and dimensions of `Fit.idata`.
@@ -48,13 +102,40 @@ class Model(Summarised):
         ----------
         integrate : bool
             True gives the tuned graph that `fit` samples. False gives the textbook graph, with explicit
-            persons and the observed variable `response`, for predictive sampling or to build on.
+            persons and the observed variable `response`, for predictive sampling, ``pm.do`` or to build on.
 
         Returns
         -------
         pymc.Model
         """
-        return tuned_graph(Tuning.of(self._answered()).for_users()) if integrate else textbook_graph(self.design)
+        if integrate:
+            graph = tuned_graph(Tuning.of(self._answered(), self._needs_persons).for_users(), guarded=True)
+        else:
+            graph = textbook_graph(self.design)
+        if self.extension is not None:
+            self.extension.add_to(graph)
+        return graph
+
+    def from_pymc(self, trace: xr.DataTree, *, seed: int = 0) -> Fit:
+        """A fit from your own run of NUTS on either graph of `to_pymc`, checked as `fit` checks its own.
+
+        Parameters
+        ----------
+        trace : xarray.DataTree
+            From `pymc.sample`, with all the graph's variables. Any that the model lacks count as added ones.
+        seed : int
+            For what a fit draws afterwards, such as the abilities of integrated persons.
+
+        Returns
+        -------
+        Fit
+
+        Raises
+        ------
+        ModelError
+            If the trace is of another model.
+        """
+        return self._fit_of(from_trace(self._answered(), self.extension, trace, seed))
 
     def simulate(self, seed: int | None = None, parameters: Mapping[str, Any] | None = None) -> Simulation:
         """Simulate responses in the layout of the model's data.
@@ -72,6 +153,11 @@ class Model(Summarised):
         parameters : xarray.Dataset
             Every value behind the data. In a mixture `person_class` holds each person's class.
         """
+        if self.extension is not None:
+            raise ModelError(
+                "simulate() cannot draw added variables. Simulate from the model without them, or call "
+                "pm.sample_prior_predictive on to_pymc(integrate=False)."
+            )
         return simulate(self.design, {} if parameters is None else parameters, seed)
 
     def fit(
@@ -110,11 +196,20 @@ class Model(Summarised):
             Also where the diagnostics fail, with a `ConvergenceWarning`, and after Ctrl-C, with the draws so far.
         """
         request = Request(draws, tune, chains, cores, target_accept, sampler, integrate, progressbar, seed)
-        sampled = run(self._answered(), request)
-        fit = Fit(Posterior(self.design, sampled.values, sampled.statistics, sampled.record), sampled.diagnosis)
+        return self._fit_of(run(self._answered(), request, self.extension))
+
+    def _fit_of(self, sampled: Sampled) -> Fit:
         if not sampled.diagnosis.ok:
             warn("\n".join([sampled.diagnosis.verdict, *sampled.diagnosis.problems]), ConvergenceWarning)
-        return fit
+        return Fit(Draws.of(self.design, sampled), self.extension)
+
+    def _on(self, design: Design) -> "Model":
+        """Another design with the same added variables."""
+        return Model(design, self.extension and Extension.of(design, self.extension.functions))
+
+    @property
+    def _needs_persons(self) -> bool:
+        return self.extension is not None and self.extension.depends_on == "persons"
 
     def _answered(self) -> Design:
         if not self.data.is_answered:
@@ -122,5 +217,8 @@ class Model(Summarised):
         return self.design
 
     def _summary(self) -> Summary:
-        facts = describe.model_facts(self.design) | {"path": describe.planned_path(self.design)}
-        return Summary(describe.title(self.design), facts)
+        facts = description.model_facts(self.design)
+        if self.extension is not None:
+            facts["added"] = listing(self.extension.names, 20)
+        facts["path"] = description.planned_path(self.design, self._needs_persons)
+        return Summary(description.title(self.design), facts)

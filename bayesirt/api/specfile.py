@@ -10,20 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from bayesirt import datasets
-from bayesirt.api.builders import BUILDERS, mixture
+from bayesirt.api import builders
+from bayesirt.api.arguments import FORMULAS, ITEM_PARAMETERS
 from bayesirt.api.model import Model
 from bayesirt.data.files import read_responses
 from bayesirt.data.framing import Expected
 from bayesirt.data.responses import Responses
 from bayesirt.data.tables import read_table, without_lines
-from bayesirt.design.expressions import NAME
-from bayesirt.design.priors import Prior
 from bayesirt.errors import DataError, ModelError, listing
+from bayesirt.families import FAMILIES
+from bayesirt.formula.expressions import NAME
+from bayesirt.model.priors import Prior
 
 _DATASETS = ("bfi", "lsat7", "mixed_birnbaum", "reading_study", "verbal_aggression")
 _DATA_FILES = ("path", "person_table", "item_table")
 _MIXTURE = ("classes", "membership", "shared")
-_FORMULAS = ("ability", "easiness", "discrimination", "guessing", "spread", "membership")
+_BUILDERS = {name: getattr(builders, name) for name in (*FAMILIES, "mixed_format") if hasattr(builders, name)}
 
 # The TOML types that a key takes. The functions behind the other keys check their own.
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -35,16 +37,14 @@ _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("person", "reverse"), (list, str, int)),
     "key": (list, dict, str),
     "scores": (list, dict),
+    "families": (dict, str),
 }
 _TYPE_NAMES = {str: "text", list: "a list", dict: "a table", int: "a number", float: "a number", bool: "true or false"}
 
 
 def _arguments(*functions: Callable[..., Any]) -> set[str]:
-    return {name for function in functions for name in inspect.signature(function).parameters} - {
-        "self",
-        "table",
-        "keywords",
-    }
+    found = {name for function in functions for name in inspect.signature(function).parameters}
+    return found.union(ITEM_PARAMETERS if "parameters" in found else ()) - {"self", "table", "keywords", "parameters"}
 
 
 def _require_known(where: str, given: Any, known: Iterable[str]) -> None:
@@ -78,9 +78,11 @@ class SpecFile:
         except (OSError, ValueError) as error:
             raise ModelError(f"Cannot read the spec file {path}: {error}") from error
         builder = found.pop("model", None)
-        if not isinstance(builder, str) or builder not in BUILDERS:
-            raise ModelError(f'{path} needs a line such as model = "rasch"; choose from {", ".join(BUILDERS)}.')
-        _require_known(str(path), found, {*_arguments(BUILDERS[builder]), *_MIXTURE, "fit"})
+        if not isinstance(builder, str) or builder not in _BUILDERS:
+            raise ModelError(f'{path} needs a line such as model = "rasch"; choose from {", ".join(_BUILDERS)}.')
+        _require_known(str(path), found, {*_arguments(_BUILDERS[builder]), *_MIXTURE, "fit"})
+        if "families" in _arguments(_BUILDERS[builder]) and "families" not in found:
+            raise ModelError(f"{path} needs families: a table by item, or the name of an item column.")
         data, fit, priors = (found.pop(name, {}) for name in ("data", "fit", "priors"))
         _require_known(
             "[data]", data, {*_arguments(read_responses, Responses.from_long, Responses.from_wide), "dataset"}
@@ -105,8 +107,12 @@ class SpecFile:
         }
         dataset, own = keywords.pop("dataset", None), keywords.pop("path", None)
         if path or own:
-            formulas = " ".join(str(self.arguments.get(name, "")) for name in _FORMULAS)
+            formulas = " ".join(str(self.arguments.get(name, "")) for name in FORMULAS)
             columns = [name.strip("`") for name in re.findall(NAME, formulas)]
+            families = self.arguments.get("families", {})
+            columns += (
+                [families] if isinstance(families, str) else [k for k, v in families.items() if isinstance(v, dict)]
+            )
             keywords.setdefault("columns", columns)
             return read_responses(path or own, **keywords)
         if dataset not in _DATASETS:
@@ -124,7 +130,7 @@ class SpecFile:
         own = {
             key: prior for key, prior in self.priors.items() if classes and key.startswith(("membership", "class_mean"))
         }
-        base = BUILDERS[self.builder](
+        base = _BUILDERS[self.builder](
             data, **arguments, priors={key: self.priors[key] for key in self.priors if key not in own}
-        )  # type: ignore[operator]
-        return mixture(base, **classes, priors=own) if classes else base
+        )
+        return builders.mixture(base, **classes, priors=own) if classes else base

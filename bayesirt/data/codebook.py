@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesirt.data.codes import Code, Rules, Scale, as_code
+from bayesirt.data.codes import OMITTED, Code, Rules, Scale, as_code
 from bayesirt.errors import DataError, listing
 
 type Tally = dict[Hashable, dict[Code, int]]  # for each item, how often each answer was given
@@ -51,13 +51,16 @@ class Answers:
         of_cell, distinct = pd.factorize(self.item.astype(np.int64) * len(known) + self.codes.codes)
         return _Pairs(of_cell, self.items[distinct // len(known)].tolist(), known[distinct % len(known)].tolist())
 
-    def tally(self, rules: Rules) -> Tally:
-        """The answers, without the codes that mean none was given."""
+    def tally(self, rules: Rules, with_omissions: bool = False) -> Tally:
+        """The answers, without the codes that mean none was given. Omissions may be counted as `OMITTED`."""
         tally: Tally = {item: {} for item in self.items.tolist()}
         counts = np.bincount(self.pairs.of_cell).tolist()
         for item, code, count in zip(self.pairs.items, self.pairs.codes, counts, strict=True):
-            if rules.unanswered(item, code) is None:
+            unanswered = rules.unanswered(item, code)
+            if unanswered is None:
                 tally[item][code] = count
+            elif unanswered == 0 and with_omissions:
+                tally[item][OMITTED] = tally[item].get(OMITTED, 0) + count
         return tally
 
 
@@ -71,7 +74,10 @@ class Codebook:
     def score(self, item: Hashable, code: Code) -> int | None:
         """A code's score, `MISSING` where it is no response, or None where it is not known."""
         unanswered = self.rules.unanswered(item, code)
-        return self.scales[item].score(code) if unanswered is None else unanswered
+        scale = self.scales[item]
+        if unanswered == 0 and scale.is_nominal:  # no option is the lowest, so omitting is one of its own
+            return scale.labels.index(OMITTED) if OMITTED in scale.labels else None
+        return scale.score(code) if unanswered is None else unanswered
 
     def scores(self, answers: Answers, advice: str) -> np.ndarray:
         """The score of each cell. An unknown code is an error, which ends with `advice`."""

@@ -20,6 +20,7 @@ type Code = int | float | str
 MAX_CATEGORIES = 100
 MISSING = -1  # the score of a cell without a response
 EMPTY = ""  # the code of a cell that holds nothing, or NaN
+OMITTED = "(omitted)"  # the label of the option that a nominal item has for the codes in `omitted`
 ANY_BLANK = None  # NaN in the user's rules: whatever `is_blank`
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?")
 _BLANK = re.compile(r"|na|n/a|#n/a|nan|null|\.[a-z]?", re.IGNORECASE)  # .a to .z are Stata's and SAS's
@@ -71,6 +72,7 @@ class Scale:
     is_stated: bool = False  # by the user's keywords
     is_reversed: bool = False
     options: frozenset[Code] | None = None  # under a key: the `folded` codes that are answers, so wrong if not right
+    is_nominal: bool = False  # the categories are unordered options, of which the last is the key or stands for one
 
     @classmethod
     def counting(cls, lowest: int, highest: int) -> "Scale":
@@ -98,8 +100,14 @@ class Scale:
             )
         highest = max(1, *scores.values())
         lowest = 1 if min(scores.values()) == 1 < highest else 0
-        labels = (_label([code for code in scores if scores[code] == k], k) for k in range(lowest, highest + 1))
+        labels = (label_of([code for code in scores if scores[code] == k], k) for k in range(lowest, highest + 1))
         return cls(tuple(labels), {code: score - lowest for code, score in scores.items()}, is_stated=True)
+
+    @property
+    def points(self) -> tuple[int, ...]:
+        """What each category adds to a raw score."""
+        top = len(self.labels) - 1
+        return (*[0] * top, 1) if self.is_nominal else tuple(range(top + 1))
 
     def mirrored(self) -> "Scale":
         """The same categories in the opposite order."""
@@ -118,7 +126,7 @@ class Scale:
         return None
 
 
-def _label(codes: list[Code], score: int) -> Code:
+def label_of(codes: list[Code], score: int) -> Code:
     """A category's label. That of several codes is no number, so that nobody takes it for one of them."""
     if len(codes) == 1:
         return codes[0]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 
 from bayesirt.data.codebook import MANY_ANSWERS, Tally
-from bayesirt.data.codes import Code, Rules, Scale, folded, is_spreadsheet_error
+from bayesirt.data.codes import MAX_CATEGORIES, OMITTED, Code, Rules, Scale, folded, is_spreadsheet_error, label_of
 from bayesirt.errors import DataError, listing, warn
 
 # With so many answers, an item on which all are the key in one case or another is not just easy.
@@ -18,6 +18,25 @@ def keyed_scales(rules: Rules, tally: Tally) -> dict[Hashable, Scale]:
     twins = _case_twins(rules, keyed)
     scores = {item: dict.fromkeys(rules.key[item], 1) | dict.fromkeys(twins.get(item, ()), 0) for item in keyed}
     return {item: Scale((0, 1), scores[item], is_stated=True, options=options) for item in keyed}
+
+
+def option_scale(scale: Scale, answers: Iterable[Code]) -> Scale:
+    """An item's scale for a nominal model. Under a key its categories are the options chosen, the key last."""
+    given = set(answers)
+    labels, scores = scale.labels, scale.scores
+    if scale.options is not None:
+        right = [code for code, score in scale.scores.items() if score != scale.is_reversed]
+        wrong = [code for code in given if scale.score(code) == scale.is_reversed]
+        # Of options that differ only in case, the capital names both, unless the key tells them apart.
+        names = {code if code in scale.scores else folded(code): code for code in sorted(wrong, key=str, reverse=True)}
+        distractors = sorted(names.values(), key=lambda code: (isinstance(code, str), folded(code)))
+        labels = (*(distractors or ["(any other)"][: OMITTED not in given]), label_of(right, 1))
+        scores = {code: k for k, code in enumerate(distractors)} | dict.fromkeys(right, len(labels) - 1)
+    if OMITTED in given:
+        labels, scores = (OMITTED, *labels), {code: score + 1 for code, score in scores.items()}
+    if len(labels) > MAX_CATEGORIES:
+        raise DataError(f"An item has {len(labels)} different answers; the limit for options is {MAX_CATEGORIES}.")
+    return Scale(labels, scores, scale.is_stated, is_nominal=True)
 
 
 def _variants(right: Iterable[Code], answers: Iterable[Code]) -> list[Code]:

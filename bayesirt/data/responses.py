@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesirt.data import classical, keys, names, settling
 from bayesirt.data.assemble import assemble
-from bayesirt.data.codebook import Answers, Codebook, Tally
+from bayesirt.data.codebook import Answers, Codebook
 from bayesirt.data.codes import EMPTY, MAX_CATEGORIES, MISSING, Code, Rules, Scale, folded, listed
 from bayesirt.data.labels import as_covariate, code_ids, combine
 from bayesirt.data.layouts import Columns, TableLayout
@@ -156,7 +156,7 @@ class Responses(Summarised):
         rules, answers = rules.with_orders(stacked.orders), stacked.answers
         _refuse_lost_omissions(stacked, rules)
         tally = answers.tally(rules)
-        codebook = settling.settle_on_reading(rules, tally)
+        codebook = settling.settle_on_reading(rules, answers)
         score = codebook.scores(answers, settling.ADVICE)
         keys.check_key(rules, tally)
         data = cls(**assemble(stacked, layout, score, person_table, item_table), codebook=codebook)
@@ -210,20 +210,30 @@ class Responses(Summarised):
     def with_scores(self, score: np.ndarray) -> "Responses":
         """The same layout and categories with scores that no cell held, such as simulated ones."""
         scales = {
-            item: Scale(scale.labels, {label: k for k, label in enumerate(scale.labels)}, scale.is_stated)
+            item: Scale(
+                scale.labels,
+                {label: k for k, label in enumerate(scale.labels)},
+                scale.is_stated,
+                is_nominal=scale.is_nominal,
+            )
             for item, scale in self.codebook.scales.items()
         }
         return replace(
             self, score=score.astype(np.int8), codes=None, missing_codes=(), codebook=Codebook(Rules(), scales)
         )
 
-    def settled(self, settle: Callable[[Rules, Tally], Codebook], advice: str = settling.ADVICE) -> "Responses":
+    def settled(self, settle: Callable[[Rules, Answers], Codebook], advice: str = settling.ADVICE) -> "Responses":
         """The same responses under a codebook that is settled anew. Scores without codes stay as they are."""
         if self.codes is None:
             return self
         answers = Answers(self.item, self.codes, self.items, self.layout.response or "items", self.locate)
-        codebook = settle(self.codebook.rules, answers.tally(self.codebook.rules))
+        codebook = settle(self.codebook.rules, answers)
         return replace(self, score=codebook.scores(answers, advice), codebook=codebook)
+
+    def with_options(self, items: Iterable[Hashable]) -> "Responses":
+        """With some items' categories marked as unordered. Settling does that too, but not for simulated scores."""
+        marked = {item: replace(self.codebook.scales[item], is_nominal=True) for item in items}
+        return replace(self, codebook=replace(self.codebook, scales=self.codebook.scales | marked)) if marked else self
 
     def warn_of_blanks(self, role: str, consequence: str) -> None:
         """Name the persons or items without responses."""
@@ -247,6 +257,20 @@ class Responses(Summarised):
     def scales(self) -> list[Scale]:
         """Each item's scale; its `labels` are the user's codes for scores 0, 1, ..."""
         return [self.codebook.scales[name] for name in self.items.tolist()]
+
+    @property
+    def points_table(self) -> np.ndarray:
+        """What each category adds to a raw score, ``[item, category]``. That is its score, but for nominal items."""
+        scales = self.scales
+        table = np.zeros((len(scales), max(len(scale.labels) for scale in scales)), dtype=np.int8)
+        for row, scale in zip(table, scales, strict=True):
+            row[: len(scale.labels)] = scale.points
+        return table
+
+    @property
+    def points(self) -> np.ndarray:
+        """What each response adds to a raw score."""
+        return self.points_table[self.item, self.score] if self.is_answered else self.score
 
     @property
     def is_answered(self) -> bool:
@@ -367,8 +391,8 @@ class Responses(Summarised):
             For each item: `n_responses`, `proportion` (the mean score over the highest possible)
             and `item_rest`, its correlation with how the person did on their other items.
         """
-        tops = np.array([len(scale.labels) - 1 for scale in self.scales])
-        return classical.item_statistics(self.person, self.item, self.score / tops[self.item], self.items)
+        tops = self.points_table.max(axis=1)
+        return classical.item_statistics(self.person, self.item, self.points / tops[self.item], self.items)
 
     def distractors(self) -> pd.DataFrame:
         """How each option of each item behaves, for data read with ``key=``.
@@ -379,18 +403,20 @@ class Responses(Summarised):
             For each item and option: `is_key`, `n_responses`, `proportion`, and `item_rest`, the
             correlation of choosing it with how the person did on their other items.
         """
-        is_keyed = np.array([scale.options is not None for scale in self.scales])
+        is_keyed = self.items.isin(list(self.codebook.rules.key))
         if self.codes is None or not is_keyed.any():
             raise DataError("Distractors need the options chosen: read the raw answers with key=.")
         table = classical.distractors(
-            self.person, self.item, self.score, _as_options(self.codes, self.scales), self.items
+            self.person, self.item, self.points, _as_options(self.codes, self.scales), self.items
         )
         return table[table.index.get_level_values("item").isin(self.items[is_keyed])]
 
     def _summary(self) -> Summary:
         counts = self.counts("person")
         spread = f"{counts.min()} to {counts.max()}" if np.ptp(counts) else str(counts[0])
-        labels = dict.fromkeys(" < ".join(map(str, scale.labels)) for scale in self.scales)
+        labels = dict.fromkeys(
+            (", " if scale.is_nominal else " < ").join(map(str, scale.labels)) for scale in self.scales
+        )
         facts = {
             "items": listing(self.items, 40),
             "responses": f"{len(self):,} ({spread} a person), {self.n_missing:,} missing",
@@ -417,7 +443,7 @@ def _refuse_lost_omissions(stacked: Stacked, rules: Rules) -> None:
 def _as_options(codes: pd.Categorical, scales: list[Scale]) -> pd.Categorical:
     """Codes in their order, with those that differ only in letter case as one, unless a key tells them apart."""
     counts = pd.Series(np.bincount(codes.codes, minlength=len(codes.categories)), codes.categories)
-    apart = {folded(code) for scale in scales for code in scale.scores if not scale.scores[code]}
+    apart = {folded(code) for scale in scales for code in scale.scores if scale.options and not scale.scores[code]}
     # The key's spelling names an option, or else the commonest does.
     spellings = [*counts.sort_values(kind="stable").index, *(code for scale in scales for code in scale.scores)]
     names_of = {folded(code): code for code in spellings}

@@ -1,5 +1,7 @@
 """Checks of the responses against the kind of model asked for."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
@@ -11,10 +13,12 @@ from bayesirt.errors import DataError, listing, warn
 _MAX_TURNS = 12
 
 
-def require_binary(data: Responses) -> None:
-    """Refuse responses that are not right or wrong."""
+def require_binary(data: Responses, items: Sequence[bool]) -> None:
+    """Refuse responses to the marked items that are not right or wrong."""
     scales = data.scales
-    odd = np.array([len(s.labels) > 2 or not (s.is_stated or set(s.labels) == {0, 1}) for s in scales])
+    odd = np.array([len(s.labels) > 2 or not (s.is_stated or set(s.labels) == {0, 1}) for s in scales]) & np.array(
+        items
+    )
     if not odd.any():
         return
     width = max(len(scale.labels) for scale in scales)
@@ -25,7 +29,7 @@ def require_binary(data: Responses) -> None:
         f"This model needs responses of 0 or 1, but column {data.layout.response or 'items'!r} holds "
         f"{listing(sorted(set(labels.values()), key=str), 10)}, on items {listing(data.items[odd])}; for "
         f"example {data.locate(bad if bad.any() else odd[data.item])}. Map codes to 0 and 1 with scores=, "
-        "list codes for no response in missing=, or use graded() or partial_credit() for ordered categories."
+        "list codes for no response in missing=, or use a family for several categories, such as graded."
     )
 
 
@@ -77,7 +81,14 @@ def _warn_of_opposed_items(data: Responses, scorer: np.ndarray, traits: np.ndarr
     Where many do, every item correlates negatively with its rest. So items are turned, the worst first, until they
     agree, and only then judged.
     """
-    above, signs = above_item_means(data.item, data.score), np.ones(len(data.items))
+    above, signs = above_item_means(data.item, data.points), np.ones(len(data.items))
+    # Options without a key have no direction.
+    above *= np.array(
+        [
+            item in data.codebook.rules.key or not s.is_nominal
+            for item, s in zip(data.items.tolist(), data.scales, strict=True)
+        ]
+    )[data.item]
     for _ in range(_MAX_TURNS):
         turned = above * signs[data.item]
         rest = correlations(data.item, turned, rest_scores(scorer, data.item, turned), len(signs))

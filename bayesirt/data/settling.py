@@ -10,13 +10,13 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise
 
-from bayesirt.data.codebook import MANY_ANSWERS, Codebook, Tally
-from bayesirt.data.codes import MAX_CATEGORIES, Code, Rules, Scale
-from bayesirt.data.keys import keyed_scales
+from bayesirt.data.codebook import MANY_ANSWERS, Answers, Codebook, Tally
+from bayesirt.data.codes import MAX_CATEGORIES, Code, Rules, Scale, as_code
+from bayesirt.data.keys import keyed_scales, option_scale
 from bayesirt.errors import DataError, listing, warn
 
-# For each anchored item, the labels of its categories but the lowest; None where the anchors do not give one.
-type UpperLabels = Mapping[Hashable, tuple[Code | None, ...]]
+# For each anchored item, the labels of its categories; None where the anchors do not give one.
+type AnchoredLabels = Mapping[Hashable, tuple[Code | None, ...]]
 
 ADVICE = (
     "List codes for no response in missing=, give the whole scale or map other codes with scores=, or give key=. "
@@ -28,29 +28,48 @@ _USUAL_MISSING_CODES = frozenset([7, 8, 9])
 _LONGEST_USUAL_SCALE = 5
 
 
-def settle_on_reading(rules: Rules, tally: Tally) -> Codebook:
+def settle_on_reading(rules: Rules, answers: Answers) -> Codebook:
     """The first codebook. It keeps codes after a gap, unless they are plainly no ratings."""
+    tally = answers.tally(rules)
     counts = _pooled(tally, [item for item in tally if item not in rules.scores and item not in rules.key])
     doubtful = _after_gap(counts)
     is_plain = counts.total() >= MANY_ANSWERS and max(doubtful, default=0) > _LONGEST_USUAL_SCALE
     scales = _stated(rules, tally)
-    return _completed(rules, tally, scales, counts.keys() - doubtful if is_plain else counts.keys(), is_shared=False)
+    return _completed(rules, tally, scales, counts.keys() - doubtful if is_plain else counts.keys(), shared=())
 
 
-def settle_for_model(rules: Rules, tally: Tally, anchors: UpperLabels, is_shared: bool) -> Codebook:
-    """The codebook that is fitted. With `is_shared`, items whose scale nothing states have one in common."""
+def settle_for_model(
+    rules: Rules, answers: Answers, kinds: Mapping[Hashable, str], anchors: AnchoredLabels
+) -> Codebook:
+    """The codebook that is fitted. `kinds` says what each item's categories are, as `Family.categories` does."""
+    tally = answers.tally(rules)
     scales = _stated(rules, tally)
-    anchored = _anchored(rules, tally, anchors, scales)
+    nominal = [item for item, kind in kinds.items() if kind == "options"]
+    upper_labels = {item: labels[1:] for item, labels in anchors.items() if kinds[item] != "options"}
+    anchored = _anchored(rules, tally, upper_labels, scales)
+    anchored |= {item: _anchored_options(item, anchors[item]) for item in nominal if item in anchors}
     counts = _pooled(tally, [item for item in tally if item not in scales and item not in anchored])
     # New items are rated like the anchors beside them, whichever categories these persons used.
     counts.update({code: 0 for item in anchored.keys() - scales.keys() for code in _whole(anchored[item].scores)})
     doubtful = set(counts) if min(counts, default=0) > 2 else _after_gap(counts)
-    return _completed(rules, tally, scales | anchored, counts.keys() - doubtful, is_shared)
+    shared = [item for item, kind in kinds.items() if kind == "ratings"]
+    scales = _completed(rules, tally, scales | anchored, counts.keys() - doubtful, shared).scales
+    if unanchored := [item for item in nominal if item not in anchors]:
+        with_omissions = answers.tally(rules, with_omissions=True)
+        scales |= {item: option_scale(scales[item], with_omissions[item]) for item in unanchored}
+    return Codebook(rules, scales)
 
 
 def adopted(item: Hashable, stated: Scale | None, rules: Rules, reference: Scale, whose: str) -> Scale:
     """An item's scale where anchors or a fit have one. `stated` is that from the user's `rules`, if any."""
     is_listed = item in rules.reverse
+    if reference.is_nominal and (stated is None or stated.options is not None or _is_among(stated, reference)):
+        keys = (
+            [] if stated is None or stated.options is None else [code for code in stated.scores if stated.scores[code]]
+        )
+        if any(reference.score(code) != len(reference.labels) - 1 for code in keys):
+            raise DataError(f"Item {item} has another key here than in {whose}, whose options it must have.")
+        return reference
     if stated is None:
         return reference.mirrored() if is_listed and not reference.is_reversed else reference
     # A reversal is remembered like any other keyword, unless the stated scores have it already.
@@ -65,6 +84,10 @@ def adopted(item: Hashable, stated: Scale | None, rules: Rules, reference: Scale
         f"Item {item} has {len(stated.labels)} categories here ({listing(stated.labels, 10)}), and "
         f"{len(reference.labels)} in {whose}. Give scores= with as many."
     )
+
+
+def _is_among(first: Scale, second: Scale) -> bool:
+    return all(second.score(code) is not None for code in first.scores)
 
 
 def _agree(first: Scale, second: Scale) -> bool:
@@ -88,8 +111,9 @@ def _stated(rules: Rules, tally: Tally) -> dict[Hashable, Scale]:
 
 
 def _anchored(
-    rules: Rules, tally: Tally, anchors: UpperLabels, stated: Mapping[Hashable, Scale]
+    rules: Rules, tally: Tally, anchors: AnchoredLabels, stated: Mapping[Hashable, Scale]
 ) -> dict[Hashable, Scale]:
+    """The scales of anchored ordinal items, from the labels of all their categories but the lowest."""
     unlabelled = [item for item, upper in anchors.items() if None in upper and item not in stated]
     origin = _origin({item: len(anchors[item]) + 1 for item in unlabelled}, tally)
     scales = {}
@@ -101,6 +125,14 @@ def _anchored(
             reference = _labelled(tuple(label for label in upper if label is not None), rules.scores.get(item))
         scales[item] = adopted(item, stated.get(item), rules, reference, "the anchors")
     return scales
+
+
+def _anchored_options(item: Hashable, labels: tuple[Code | None, ...]) -> Scale:
+    if None in labels:
+        raise DataError(f"The anchors of item {item} need the columns option_1, option_2, ... and reference.")
+    named = tuple(label for label in labels if label is not None)
+    scores = {as_code(code): k for k, label in enumerate(named) for code in (*str(label).split(" or "), label)}
+    return Scale(named, scores, is_stated=True, is_nominal=True)
 
 
 def _origin(sizes: Mapping[Hashable, int], tally: Tally) -> int:
@@ -160,10 +192,15 @@ def _after_gap(counts: Counter[int]) -> set[int]:
 
 
 def _completed(
-    rules: Rules, tally: Tally, known: Mapping[Hashable, Scale], ratings: Iterable[int], is_shared: bool
+    rules: Rules, tally: Tally, known: Mapping[Hashable, Scale], ratings: Iterable[int], shared: Iterable[Hashable]
 ) -> Codebook:
-    """With a scale for each other item. They share their lowest code, 0 or 1, and end at the item's highest."""
-    ratings = set(ratings)
+    """With a scale for each other item. They share their lowest code, 0 or 1, and end at the item's highest.
+
+    The `shared` items all end at the highest of any of them.
+    """
+    ratings, shared = set(ratings), set(shared)
+    theirs = (code for item in shared for code in (known[item].scores if item in known else tally[item]))
+    shared_top = max(ratings.intersection(theirs), default=1)
     top = max(ratings | {1})
     lowest = 1 if 0 not in ratings and top > 1 else 0
     scales = {}
@@ -171,9 +208,9 @@ def _completed(
         if item in known:
             scales[item] = known[item]
             continue
-        highest = max([lowest + 1, *ratings.intersection(answers)])
+        highest = max(lowest + 1, shared_top if item in shared else 0, *ratings.intersection(answers))
         # A rating is mirrored about the middle of the whole scale, even if nobody used its top.
-        scale = Scale.counting(lowest, top if is_shared or (item in rules.reverse and highest > 1) else highest)
+        scale = Scale.counting(lowest, top if item in rules.reverse and highest > 1 and item not in shared else highest)
         scales[item] = scale.mirrored() if item in rules.reverse else scale
     return Codebook(rules, scales)
 

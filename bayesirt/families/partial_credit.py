@@ -1,53 +1,36 @@
-"""Masters' partial credit model: adjacent categories have logistic odds. The extras are the gaps."""
+"""Masters' partial credit model and its relatives: adjacent categories have logistic odds."""
 
+from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
-import numpy as np
+from bayesirt.families.arrays import normalised
+from bayesirt.families.base import DISCRIMINATION, IDENTITY, Item, Series
+from bayesirt.families.steps import Ordinal
 
-from bayesirt.compiling import fast
-from bayesirt.families.backend import IMPOSSIBLE, Backend
-from bayesirt.families.steps import offsets as step_offsets
-from bayesirt.numerics import exp, log
-
-
-def log_probabilities(xp: Backend, logit: Any, extras: list[Any], categories: np.ndarray) -> Any:
-    total = 0.0 * logit
-    parts = [total]
-    for k, offset in enumerate(step_offsets(xp, extras, categories), start=1):
-        total = total + logit + offset
-        parts.append(xp.where(k < categories, total, IMPOSSIBLE))
-    return xp.log_softmax(xp.stack(parts), axis=-1)
+GAPS = Series("gap", "gap between steps", prior_sd=3.0)
 
 
-@fast
-def curve(logit: np.ndarray, own: np.ndarray, score: int, out: np.ndarray) -> None:
-    n, n_steps = len(logit), len(own)
-    # The first two rows hold the largest exponent and the sum, until they take their final values.
-    top, total = out[0], out[1]
-    top[:n] = 0.0
-    climbed = observed = 0.0
-    for j in range(n_steps):
-        climbed += own[j]
-        observed = climbed if j + 1 == score else observed
-        row = out[2 + j]
-        for q in range(n):
-            row[q] = (j + 1) * logit[q] + climbed
-            top[q] = max(top[q], row[q])
-    total[:n] = 0.0
-    for j in range(n_steps - 1, -1, -1):
-        row = out[2 + j]
-        for q in range(n):
-            total[q] += exp(row[q] - top[q])
-            row[q] = total[q]
-    for q in range(n):
-        total[q] += exp(-top[q])
-        top[q] = score * logit[q] + observed - top[q] - log(total[q])
-    for j in range(n_steps):
-        row, passed = out[2 + j], 1.0 if j < score else 0.0
-        for q in range(n):
-            row[q] = passed - row[q] / total[q]
-    total[:n] = 0.0
-    for j in range(n_steps):
-        row = out[2 + j]
-        for q in range(n):
-            total[q] += row[q]
+class PartialCredit(Ordinal):
+    gap_link = IDENTITY
+
+    def log_probabilities(self, item: Item, ability: Any) -> list[Any]:
+        logit = item.logit(ability)
+        climbed = accumulate(logit + offset for offset in self.offsets(item))
+        return normalised(item.xp, [0.0, *climbed])
+
+    def sharpness(self, item: Item) -> Any:
+        return super().sharpness(item) * (item.categories - 1) ** 2  # the score's variance, if all are at its ends
+
+
+PARTIAL_CREDIT = PartialCredit(
+    "partial_credit", "Partial credit model", "P(y = k | y = k or k - 1) = logistic({logit}_k)", (), (GAPS,), "ordered"
+)
+GENERALISED_PARTIAL_CREDIT = replace(PARTIAL_CREDIT, name="generalised_partial_credit", parameters=(DISCRIMINATION,))
+RATING_SCALE = PartialCredit(
+    "rating_scale",
+    "Rating scale model",
+    "P(y = k | y = k or k - 1) = logistic({logit} + step_k)",
+    series=(replace(GAPS, is_common=True),),
+    categories="ratings",
+)

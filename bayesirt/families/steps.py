@@ -1,39 +1,34 @@
-"""An ordinal item's steps: offsets from its easiness that fall by the gaps and average zero."""
+"""Ordered categories, with a step from each to the next. An item's easiness is the mean of its steps'."""
 
-from typing import Any
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, ClassVar
 
-import numpy as np
-
-from bayesirt.compiling import jit
-from bayesirt.families.backend import Backend
-
-
-def offsets(xp: Backend, gaps: list[Any], categories: np.ndarray) -> list[Any]:
-    """One offset for each step. Those beyond an item's last step mean nothing."""
-    first = sum((gap * np.maximum(categories - 2 - j, 0) / (categories - 1) for j, gap in enumerate(gaps)), 0.0)
-    steps = [first]
-    for gap in gaps:
-        steps.append(steps[-1] - gap)
-    return steps
+from bayesirt.families.base import EASINESS, Family, Item, Link, Quantity, location
 
 
-@jit
-def fill_steps(gaps: np.ndarray, n_steps: int, logged: bool, steps: np.ndarray) -> None:
-    steps[0] = 0.0
-    for j in range(n_steps - 1):
-        steps[j + 1] = steps[j] - (np.exp(gaps[j]) if logged else gaps[j])
-    mean = 0.0
-    for j in range(n_steps):
-        mean += steps[j] / n_steps
-    for j in range(n_steps):
-        steps[j] -= mean
+@dataclass(frozen=True)
+class Ordinal(Family):
+    """Its one series holds the gaps by which easiness falls from step to step."""
 
+    gap_link: ClassVar[Link]
 
-@jit
-def pull_steps(gaps: np.ndarray, by_steps: np.ndarray, logged: bool, by_gaps: np.ndarray) -> None:
-    mean = above = 0.0
-    for j in range(len(by_steps)):
-        mean += by_steps[j] / len(by_steps)
-    for j in range(len(by_steps) - 1):
-        above += by_steps[j] - mean
-        by_gaps[j] += above * (np.exp(gaps[j]) if logged else 1.0)
+    def offsets(self, item: Item) -> list[Any]:
+        """How much easier each step is than the item."""
+        gaps = [self.gap_link.natural(item.xp, gap) for gap in item.series(self.series[0])]
+        # The steps average 0, so the first is the mean of the falls from it to each.
+        offsets = [sum((gap * ((len(gaps) - k) / (len(gaps) + 1)) for k, gap in enumerate(gaps)), 0.0)]
+        for gap in gaps:
+            offsets.append(offsets[-1] - gap)
+        return offsets
+
+    def locations(self) -> tuple[Quantity, ...]:
+        def with_steps(item: Item, steps: list[Any]) -> Item:
+            gaps = (self.gap_link.linear(item.xp, lower - upper) for lower, upper in pairwise(steps))
+            members = self.series[0].members(item.categories)
+            return item.changed({EASINESS.name: sum(steps) / len(steps), **dict(zip(members, gaps, strict=True))})
+
+        steps = Quantity(
+            EASINESS.name, lambda item: [item.easiness + by for by in self.offsets(item)], with_steps, "step"
+        )
+        return steps, location("threshold", steps)

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.data.codes import as_code, folded
-from bayesirt.design.priors import Defaults, Prior, Widths
+from bayesirt.families.base import Widths
+from bayesirt.model.priors import Defaults, Prior
 from bayesirt.storage.format_2 import Arrays, Document
 from bayesirt.storage.plain import decode, encode
 
@@ -26,8 +27,7 @@ DEFAULTS = Defaults(
     correlation=Prior("LKJ", eta=2),
     fixed_person=Prior("Normal", mu=0, sigma=3),
     class_mean=Prior("Normal", mu=0, sigma=1.5),
-    log_gap=Prior("Normal", mu=0, sigma=1),
-    gap=Prior("Normal", mu=0, sigma=3),
+    series={"log gap between steps": 1.0, "gap between steps": 3.0},
 )
 _FORMULAS = ("ability", "easiness", "discrimination", "guessing", "spread", "membership")
 _ORDINAL = ("graded", "partial_credit", "rating_scale")
@@ -37,21 +37,23 @@ def upgraded(old: Document, arrays: Arrays) -> Document:
     """The same fit as a document of format 2, but for its resolved priors, which follow from `DEFAULTS`."""
     spec, items = old["spec"], decode(old["items"])
     anchors, guessing = _anchors(spec, items), decode(spec["fixed_guessing"])
+    guessing = guessing.reindex(items) if isinstance(guessing, pd.Series) else guessing
     record, diagnosis = decode(old["record"]), decode(old["diagnosis"])
     return {
         "data": _data(old, arrays, _sizes(old, items, anchors)),
         "model": {
-            "builder": spec["model"],
+            "families": spec["model"],
             "formulas": {name: text for name, text in spec.items() if name in _FORMULAS},
             "classes": spec["classes"],
             "shared": spec["shared"],
-            "fixed_guessing": encode(guessing.reindex(items) if isinstance(guessing, pd.Series) else guessing),
+            "fixed": {} if guessing is None else {"guessing": encode(guessing)},
             "anchors": encode(anchors),
             "given_priors": spec["priors"],
             "resolved_priors": {},
         },
         # Only one release wrote this format, and it did not record the other packages.
-        "record": record | {"options": {}, "versions": {"bayesirt": "0.1.0"}},
+        "record": record | {"options": {}, "versions": {"bayesirt": "0.1.0"}, "extension": None},
+        "added": {"dims": {}, "labels": {}},
         "diagnosis": diagnosis | {name: encode(diagnosis[name]) for name in ("table", "bfmi")},
     }
 
@@ -119,6 +121,7 @@ def _item(coding: Document, item: Any, size: int) -> Document:
         scores.setdefault(labels[-1], len(labels) - 1)
     key = coding["key"].get(item)
     scale = {"labels": encode(labels), "scores": encode(scores), "stated": old["declared"], "keyed": key is not None}
+    scale["nominal"] = False
     stated = scale | {"reversed": False}
     if is_reversed:
         stated |= {"labels": encode(labels[::-1]), "scores": encode({code: size - 1 - k for code, k in scores.items()})}

@@ -14,11 +14,11 @@ from bayesirt.data.codebook import Codebook
 from bayesirt.data.codes import Rules, Scale
 from bayesirt.data.layouts import FileLayout, TableLayout
 from bayesirt.data.responses import Responses
-from bayesirt.design.design import Design
-from bayesirt.design.priors import DEFAULTS, Prior
-from bayesirt.design.spec import Spec
-from bayesirt.inference.diagnostics import Diagnosis
-from bayesirt.inference.run import Record
+from bayesirt.model.design import Design
+from bayesirt.model.priors import DEFAULTS, Prior
+from bayesirt.model.spec import Spec
+from bayesirt.sampling.diagnostics import Diagnosis
+from bayesirt.sampling.record import Record
 from bayesirt.storage.plain import decode, encode
 
 type Document = dict[str, Any]
@@ -189,6 +189,7 @@ def _write_scale(scale: Scale) -> Document:
         "stated": scale.is_stated,
         "reversed": scale.is_reversed,
         "keyed": scale.options is not None,
+        "nominal": scale.is_nominal,
     }
 
 
@@ -199,6 +200,7 @@ def _read_scale(document: Document, options: frozenset[Any]) -> Scale:
         is_stated=document["stated"],
         is_reversed=document["reversed"],
         options=options if document["keyed"] else None,
+        is_nominal=document["nominal"],
     )
 
 
@@ -208,11 +210,11 @@ def _read_scale(document: Document, options: frozenset[Any]) -> Scale:
 def write_model(design: Design) -> Document:
     spec = design.spec
     return {
-        "builder": spec.builder,
+        "families": encode(spec.families),
         "formulas": dict(spec.formulas),
         "classes": spec.classes,
         "shared": list(spec.shared),
-        "fixed_guessing": encode(spec.guessing),
+        "fixed": {name: encode(value) for name, value in spec.fixed.items()},
         "anchors": encode(spec.anchors),
         "given_priors": {key: _write_prior(prior) for key, prior in spec.priors.items()},
         "resolved_priors": {key: _write_prior(prior) for key, prior in design.priors.items()},
@@ -224,10 +226,10 @@ def read_model(document: Document) -> Spec:
         {key: Prior(**prior) for key, prior in document[name].items()} for name in ("given_priors", "resolved_priors")
     )
     return Spec(
-        builder=document["builder"],
+        families=decode(document["families"]),
         formulas=document["formulas"],
         priors=given,
-        guessing=decode(document["fixed_guessing"]),
+        fixed={name: decode(value) for name, value in document["fixed"].items()},
         anchors=decode(document["anchors"]),
         classes=document["classes"],
         shared=tuple(document["shared"]),
@@ -255,6 +257,7 @@ def write_record(record: Record) -> Document:
         "notes": list(record.notes),
         "options": {name: encode(value) for name, value in record.options.items()},
         "versions": record.versions,
+        "extension": record.extension,
     }
 
 
@@ -271,7 +274,21 @@ def read_record(document: Document) -> Record:
         notes=tuple(document["notes"]),
         options=document["options"],
         versions=document["versions"],
+        extension=document["extension"],
     )
+
+
+def write_added(extra: xr.Dataset) -> Document:
+    """The dimensions and labels of the variables that a user added. Their draws are in the group `posterior`."""
+    return {
+        "dims": {name: list(variable.dims) for name, variable in extra.items()},
+        "labels": {dim: encode(labels) for dim, labels in extra.indexes.items()},
+    }
+
+
+def read_added(document: Document, draws: dict[str, np.ndarray]) -> xr.Dataset:
+    variables = {name: (dims, draws[name]) for name, dims in document["dims"].items()}
+    return xr.Dataset(variables, {dim: decode(labels).to_numpy() for dim, labels in document["labels"].items()})
 
 
 def write_diagnosis(diagnosis: Diagnosis) -> Document:

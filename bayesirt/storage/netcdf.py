@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from bayesirt import naming
-from bayesirt.design.build import build_design
-from bayesirt.design.design import OWN, Design
 from bayesirt.errors import DataError
-from bayesirt.inference.diagnostics import Diagnosis
-from bayesirt.posterior.posterior import Posterior
+from bayesirt.model import naming
+from bayesirt.model.build import build_design
+from bayesirt.model.design import Design
+from bayesirt.model.latent import RESIDUAL
+from bayesirt.results.draws import Draws
+from bayesirt.sampling.run import Sampled
 from bayesirt.storage import format_1, format_2
 from bayesirt.storage.atomic import write_file
 from bayesirt.storage.format_2 import Arrays, Document
@@ -25,6 +27,10 @@ FORMAT_VERSION = 2
 _ENGINE: Final = "h5netcdf"
 # A derived variable is there for other programs, so one with more numbers than this is stored with fewer digits.
 _MAX_EXACT = 500_000
+# The residuals of integrated persons follow from the other draws and the seed. Up to so many are stored all the same,
+# since PyMC's predictive sampling on a file opened by plain ArviZ would else draw them from the prior.
+_MAX_RESIDUALS = 10_000_000
+_RAW_RESIDUAL = "ability_person_raw"
 # The easiness coefficients as they were sampled. Undoing the shift of the reported ones would lose their last digit.
 _CENTRED = "centred_easiness_coef"
 
@@ -42,17 +48,18 @@ def fingerprint(design: Design) -> str:
     return digest.hexdigest()
 
 
-def _own_group(posterior: Posterior, diagnosis: Diagnosis) -> xr.Dataset:
+def _own_group(draws: Draws) -> xr.Dataset:
     arrays = Arrays()
-    document = _inputs(posterior.design, arrays) | {
-        "record": format_2.write_record(posterior.record),
-        "diagnosis": format_2.write_diagnosis(diagnosis),
+    document = _inputs(draws.design, arrays) | {
+        "record": format_2.write_record(draws.record),
+        "diagnosis": format_2.write_diagnosis(draws.diagnosis),
+        "added": format_2.write_added(draws.extra),
     }
     variables = arrays.variables | {
         "json": ("byte", np.frombuffer(json.dumps(document, allow_nan=False).encode(), np.uint8))
     }
-    if np.any(naming.intercept_shift(posterior.design, posterior.values)):
-        variables[_CENTRED] = ("chain", "draw", "class", "term"), posterior.values["easiness_coef"]
+    if np.any(naming.intercept_shift(draws.design, draws.values)):
+        variables[_CENTRED] = ("chain", "draw", "class", "term"), draws.values[naming.SHIFTED]
     return xr.Dataset(variables, attrs={"format_version": FORMAT_VERSION})
 
 
@@ -62,8 +69,12 @@ def _with_text_labels(group: xr.Dataset) -> xr.Dataset:
     def text(label: Any) -> str:
         return str(label).encode(errors="backslashreplace").decode().replace("\0", "\\0")
 
-    labels = {dim: own.to_index() for dim, own in group.coords.items() if own.dtype.kind not in "iuf"}
-    return group.assign_coords({dim: np.array(list(map(text, own)), dtype=object) for dim, own in labels.items()})
+    labels = {}
+    for name, coordinate in group.coords.items():
+        if coordinate.dtype.kind not in "iuf":
+            at, distinct = pd.factorize(coordinate.to_numpy())
+            labels[name] = coordinate.dims, np.array(list(map(text, distinct)), dtype=object)[at]
+    return group.assign_coords(labels)
 
 
 def _compacted(variable: xr.DataArray, is_derived: bool) -> tuple[xr.DataArray, dict[str, Any]]:
@@ -71,7 +82,12 @@ def _compacted(variable: xr.DataArray, is_derived: bool) -> tuple[xr.DataArray, 
     values = variable.to_numpy()
     if values.size <= _MAX_EXACT:
         return variable, {}
-    if variable.name == "ability" and np.isfinite(low := values.min()) and (high := values.max()) > low:
+    if (
+        variable.name in ("ability", RESIDUAL, _RAW_RESIDUAL)
+        and is_derived
+        and np.isfinite(low := values.min())
+        and (high := values.max()) > low
+    ):
         # Packed by netCDF's own convention, which xarray undoes. It is done here a chain at a time, to save memory.
         middle, step = (low + high) / 2, (high - low) / 65_000
         packed = np.stack([np.rint((chain - middle) / step).astype(np.int16) for chain in values])
@@ -80,22 +96,34 @@ def _compacted(variable: xr.DataArray, is_derived: bool) -> tuple[xr.DataArray, 
     return variable, {"dtype": "float32"} if is_single else {}
 
 
-def save(posterior: Posterior, diagnosis: Diagnosis, tree: xr.DataTree, path: str | Path) -> None:
+def _without_repeats(group: xr.Dataset, draws: Draws) -> xr.Dataset:
+    """A group of draws, without the integrated persons' residuals if they are many."""
+    if draws.sampled_persons is not None:
+        return group
+    return group.drop_vars(
+        [name for name in (RESIDUAL, _RAW_RESIDUAL) if name in group and group[name].size > _MAX_RESIDUALS]
+    )
+
+
+def save(draws: Draws, tree: xr.DataTree, path: str | Path) -> None:
     groups = {name: _with_text_labels(group.to_dataset()) for name, group in tree.children.items()}
-    groups["bayesirt"] = _own_group(posterior, diagnosis)
+    groups["bayesirt"] = _own_group(draws)
+    sampled = {*draws.values, *(draws.sampled_persons or ()), *draws.extra}
     encoding: dict[str, dict[str, dict[str, Any]]] = {}
     for name, group in groups.items():
         holds_draws = name.startswith("posterior")
-        if holds_draws and OWN not in posterior.values:
-            group = group.drop_vars(OWN, errors="ignore")  # they follow from the other draws and the seed
+        group = _without_repeats(group, draws) if holds_draws else group
         encoding[f"/{name}"] = {}
         for key, variable in list(group.data_vars.items()):
-            own: dict[str, Any] = {"zlib": name != "sample_stats"}
+            settings: dict[str, Any] = {"zlib": name != "sample_stats"}
             if holds_draws:
-                group[key], own = _compacted(variable, is_derived=key not in posterior.values)
+                group[key], settings = _compacted(variable, is_derived=key not in sampled)
             # Checksums make a damaged file fail to load, rather than give other numbers.
-            encoding[f"/{name}"][str(key)] = own | {"fletcher32": True}
+            encoding[f"/{name}"][str(key)] = settings | {"fletcher32": True}
         groups[name] = group
+    for key, labels in groups["observed_data"].coords.items():
+        # Each response's person and item repeat, and as characters they compress to almost nothing.
+        encoding["/observed_data"][str(key)] = {"zlib": True} | ({"dtype": "S1"} if labels.dtype == object else {})
     # HDF5 builds the file in memory, because a write that fails inside it can crash the process.
     write_file(path, xr.DataTree.from_dict(groups).to_netcdf(engine=_ENGINE, encoding=encoding))
 
@@ -119,7 +147,7 @@ def _opened(path: str | Path) -> Iterator[xr.DataTree]:
         raise DataError(f"{path} is damaged, or is not a fit saved by bayesirt: {error}") from error
 
 
-def load(path: str | Path) -> tuple[Posterior, Diagnosis]:
+def load(path: str | Path) -> Draws:
     with _opened(path) as tree:
         group = tree["bayesirt"].to_dataset().load()
         document, arrays = json.loads(group["json"].to_numpy().tobytes()), Arrays(group)
@@ -131,12 +159,14 @@ def load(path: str | Path) -> tuple[Posterior, Diagnosis]:
 
         statistics = tree["sample_stats"].to_dataset().load()
         # All are read, so that damage anywhere in the file is found now and not by whoever opens it next.
-        draws = {str(name): own.to_numpy() for name, own in tree["posterior"].data_vars.items()}
-        values = naming.unnamed(design, draws, statistics["energy"].shape)
-        values = {name: value.astype(float, copy=False) for name, value in values.items()}
+        stored = {str(name): variable.to_numpy() for name, variable in tree["posterior"].data_vars.items()}
+        if not is_format_1 and (record.path == "integrated" or design.classes > 1):
+            stored.pop(RESIDUAL, None)  # they may have been rounded, and are drawn again exactly
+        values = naming.unnamed(design, stored, statistics["energy"].shape)
         if _CENTRED in group:
-            values["easiness_coef"] = group[_CENTRED].to_numpy()
-        # Format 1 holds the integrated persons' effects as if they had been sampled.
-        conditional = values.pop(OWN, None) if record.path == "integrated" or design.classes > 1 else None
-        posterior = Posterior(design, values, statistics, record, conditional)
-        return posterior, format_2.read_diagnosis(document["diagnosis"])
+            values[naming.SHIFTED] = group[_CENTRED].to_numpy()
+        diagnosis, extra = (
+            format_2.read_diagnosis(document["diagnosis"]),
+            format_2.read_added(document["added"], stored),
+        )
+        return Draws.of(design, Sampled(values, statistics, record, diagnosis, extra))

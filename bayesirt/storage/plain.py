@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.data.names import plain
-from bayesirt.design.priors import Prior
+from bayesirt.model.priors import Prior
 
 
 def encode(value: Any) -> Any:

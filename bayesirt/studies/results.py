@@ -9,8 +9,8 @@ import xarray as xr
 from scipy.optimize import linear_sum_assignment
 
 from bayesirt.api.fit import Fit
-from bayesirt.naming import CLASS
-from bayesirt.posterior.draws import describe, level
+from bayesirt.model.naming import CLASS
+from bayesirt.results.summaries import describe, level
 from bayesirt.summary import Summarised, Summary
 
 COLUMNS = ["parameter", "truth", "mean", "sd", "lower", "upper"]
@@ -41,10 +41,7 @@ def recovery(fit: Fit, truth: xr.Dataset, ci_prob: float | None = None) -> pd.Da
     pandas.DataFrame
         `parameter`, `truth`, `mean`, `sd`, `lower` and `upper`.
     """
-    posterior = fit.posterior.dataset(fit.posterior.values)
-    posterior = posterior.drop_vars(
-        [e.name for e in fit.posterior.design.effects if e.personal] + ["ability"], errors="ignore"
-    )
+    posterior = fit.draws.dataset(fit.draws.named(fit.draws.values))
     if CLASS in posterior.dims and posterior.sizes[CLASS] == truth.sizes.get(CLASS):
         posterior = posterior.isel({CLASS: class_order(posterior, truth)}).assign_coords({CLASS: truth[CLASS]})
     tables = []

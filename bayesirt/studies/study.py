@@ -21,10 +21,10 @@ from threadpoolctl import threadpool_limits
 from bayesirt.api.fit import Fit
 from bayesirt.api.model import Model
 from bayesirt.data.responses import Responses
-from bayesirt.design.build import checked_design
-from bayesirt.design.spec import Spec
 from bayesirt.errors import ConvergenceWarning, DataError, DataWarning, ModelError, silenced, warn
-from bayesirt.posterior.draws import level
+from bayesirt.model.checking import checked_design
+from bayesirt.model.spec import Spec
+from bayesirt.results.summaries import level
 from bayesirt.storage.atomic import write_file
 from bayesirt.storage.plain import decode, encode
 from bayesirt.studies.results import COLUMNS, Results, recovery
@@ -61,6 +61,10 @@ class Study:
     simulate: Callable[[int], tuple[Responses, xr.Dataset]] | None = None
     measure: Measure | None = None
 
+    def __post_init__(self) -> None:
+        if self.model.extension is not None:
+            raise ModelError("A study cannot simulate added variables. Use the model without them.")
+
     def _simulated(self, number: int) -> tuple[Responses, xr.Dataset, int]:
         first, second = np.random.SeedSequence([self.seed, number]).generate_state(2).tolist()
         data, truth = self.simulate(first) if self.simulate else self.model.simulate(first, self.parameters)
@@ -74,12 +78,12 @@ class Study:
             with silenced(ConvergenceWarning, DataWarning):
                 model = Model(checked_design(self.model.design.spec, data))
                 fit = model.fit(**{**self.fit, "seed": seed, "progressbar": False})
-            if not fit.posterior.record.finished:
+            if not fit.draws.record.finished:
                 raise KeyboardInterrupt
             found = {
                 "status": "converged" if fit.diagnose().ok else "unconverged",
                 "message": " ".join(fit.diagnose().problems),
-                "gradients": int(fit.posterior.statistics["n_steps"].sum()),
+                "gradients": int(fit.draws.statistics["n_steps"].sum()),
                 "table": (self.measure or partial(recovery, ci_prob=self.ci_prob))(fit, truth),
             }
         except Exception as error:
@@ -166,8 +170,9 @@ def _described(spec: Spec) -> dict[str, Any]:
     """A model as the fingerprint sees it. A change here would make every study's folder a stranger's."""
     priors = {key: {"distribution": prior.distribution, **prior.parameters} for key, prior in spec.priors.items()}
     classes = {"classes": spec.classes, "shared": list(spec.shared)}
-    given = {"fixed_guessing": encode(spec.guessing), "anchors": encode(spec.anchors)}
-    return {"model": spec.builder, **spec.formulas, "priors": priors, **classes, **given}
+    fixed = {f"fixed_{name}": encode(value) for name, value in {"guessing": None, **spec.fixed}.items()}
+    families = spec.families if isinstance(spec.families, str) else list(spec.families.values())
+    return {"model": families, **spec.formulas, "priors": priors, **classes, **fixed, "anchors": encode(spec.anchors)}
 
 
 def _outcome(future: Any, number: int) -> dict[str, Any]:

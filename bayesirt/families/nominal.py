@@ -1,0 +1,67 @@
+"""Bock's nominal model: each option has a slope and an intercept, against the last one, which is the key.
+
+The item's logit is that of the key against the average distractor, so discrimination and easiness mean what they do
+in the 2PL, which is this model with two options. How the distractors differ from their average is held in orthonormal
+contrasts, so that independent priors on those treat all distractors alike.
+"""
+
+from functools import reduce
+from typing import Any
+
+from scipy.linalg import helmert
+
+from bayesirt.families.arrays import normalised
+from bayesirt.families.base import DISCRIMINATION, EASINESS, SIGNED_DISCRIMINATION, Family, Item, Quantity, Series
+
+SLOPES = Series("slope_contrast", "contrast of the distractors' slopes", prior_sd=1.0, follows=DISCRIMINATION.name)
+INTERCEPTS = Series("intercept_contrast", "contrast of the distractors' intercepts", prior_sd=3.0)
+
+
+def _of_distractors(name: str, parameter: str, series: Series) -> Quantity:
+    """Each distractor's slope or intercept: minus the item's, and its own deviation."""
+
+    def get(item: Item) -> list[Any]:
+        contrasts, basis = item.series(series), helmert(item.categories - 1).T.tolist()
+        return [_combination(row, contrasts) - item.natural(parameter) for row in basis]
+
+    def set_to(item: Item, values: list[Any]) -> Item:
+        contrasts = (_combination(row, values) for row in helmert(len(values)).tolist())
+        members = dict(zip(series.members(item.categories), contrasts, strict=True))
+        return item.changed({parameter: -sum(values) / len(values), **members})
+
+    return Quantity(name, get, set_to, axis="option")
+
+
+def _combination(weights: list[float], values: list[Any]) -> Any:
+    return sum((weight * value for weight, value in zip(weights, values, strict=True) if weight), 0.0)
+
+
+SLOPE = _of_distractors("slope", DISCRIMINATION.name, SLOPES)
+INTERCEPT = _of_distractors("intercept", EASINESS.name, INTERCEPTS)
+
+
+class Nominal(Family):
+    reads_ability = True
+
+    def log_probabilities(self, item: Item, ability: Any) -> list[Any]:
+        lines = zip(SLOPE.get(item), INTERCEPT.get(item), strict=True)
+        return normalised(item.xp, [*(slope * ability + intercept for slope, intercept in lines), 0.0])
+
+    def sharpness(self, item: Item) -> Any:
+        # The variance of the chosen option's slope is largest if all choose the two extreme ones.
+        slopes = [*SLOPE.get(item), 0.0]
+        span = reduce(item.xp.larger, slopes) + reduce(item.xp.larger, [-slope for slope in slopes])
+        return 0.25 * span * span
+
+    def locations(self) -> tuple[Quantity, ...]:
+        return *super().locations(), SLOPE, INTERCEPT
+
+
+NOMINAL = Nominal(
+    "nominal",
+    "Nominal response model",
+    "log P(option k) / P(key) = slope_k * ability + intercept_k, which averages -({logit})",
+    (SIGNED_DISCRIMINATION,),
+    (SLOPES, INTERCEPTS),
+    "options",
+)

@@ -1,0 +1,1 @@
+"""The figures, drawn from the draws. `bayesirt.plot` is their public face."""

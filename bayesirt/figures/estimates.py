@@ -1,0 +1,146 @@
+"""Figures of estimates with their intervals."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayesirt.data import names
+from bayesirt.errors import ModelError
+from bayesirt.figures.style import colour, height_for, intervals, name_rows, panels, text
+from bayesirt.results import mixture, tables
+from bayesirt.results.draws import Draws
+from bayesirt.results.items import chosen_items, items_table
+from bayesirt.results.joint import Joint
+from bayesirt.results.ranking import level_draws
+from bayesirt.results.summaries import describe, level
+from bayesirt.summary import percent
+
+_REACH = 3  # of the Wright map, in multiples of the persons' own
+_GUIDE: dict[str, Any] = {"color": "0.7", "linewidth": 0.8, "zorder": 0}
+
+
+def caterpillar(
+    draws: Draws, group: str, parameter: str | None, items: Iterable[Hashable] | None, ci_prob: float
+) -> Figure:
+    levels = level_draws(draws, group, parameter)
+    table = describe(levels.values, ci_prob, median=levels.is_ratio).set_axis(levels.labels)
+    if items is None:
+        table = table.sort_values("mean", ascending=False)
+    elif draws.design.data.id_names.get(group, group) == "item":
+        table = table.iloc[names.require(levels.labels.tolist(), items, f"items that have {levels.name}")]
+    else:
+        raise ModelError("items= goes with group='item'.")
+    figure, (axes,) = panels(1, 1, (6.5, height_for(len(table))))
+    intervals(axes, table["mean"], table["lower"], table["upper"], colour(0))
+    name_rows(axes, table.index, group)
+    axes.axvline(float(table["mean"].mean()), **_GUIDE)
+    axes.set_xlabel(f"{text(levels.name)} ({percent(ci_prob)} intervals; the line is their mean)")
+    return figure
+
+
+def variances(draws: Draws, ci_prob: float) -> Figure:
+    table = tables.variances(draws, ci_prob).query("quantity == 'sd'")
+    if table.empty:
+        raise ModelError("This model has no random effects.")
+    labels = [
+        f"{row['parameter']}: {row['group']}"
+        + (f", {row['term']}" if row["term"] != "Intercept" else "")
+        + (f", class {row['latent_class']}" if pd.notna(row.get("latent_class")) else "")
+        for _, row in table.iterrows()
+    ]
+    figure, (axes,) = panels(1, 1, (7, height_for(len(table))))
+    intervals(axes, table["mean"], table["lower"], table["upper"], colour(0))
+    name_rows(axes, labels, "")
+    axes.set_xlim(left=0)
+    axes.set_xlabel(f"standard deviation ({percent(ci_prob)} intervals)")
+    return figure
+
+
+def wright_map(draws: Draws, items: Iterable[Hashable] | None) -> Figure:
+    design, joint, chosen = draws.design, Joint.of(draws, 40), chosen_items(draws.design, items)
+    table, shape = items_table(draws, None, None, level(None)), (len(design.data.items), design.classes, -1)
+    places = table.filter(regex=r"^(difficulty|threshold_\d+)$").to_numpy().reshape(shape)
+    # A line is the interval of an item's one difficulty, or joins its thresholds.
+    ends = table.filter(regex=r"^(difficulty_(lower|upper)|threshold_\d+)$").to_numpy().reshape(shape)
+    abilities, traits = joint.abilities(), design.item_traits[chosen]
+    parts = [(k, trait) for k in range(design.classes) for trait in np.unique(traits)]
+    height = height_for(int(np.bincount(traits).max()))
+    figure, grid = panels(
+        2 * len(parts),
+        len(parts),
+        (7 if len(parts) == 1 else 3.4, (height + 1.2) / 2),
+        sharex=True,
+        height_ratios=[1.2, height],
+    )
+    for (k, trait), above, below in zip(parts, grid, grid[len(parts) :], strict=False):
+        above.hist(abilities[:, trait][joint.member == k], bins=40, color=colour(0), alpha=0.6)
+        which = (
+            f"class {k + 1}"
+            if design.classes > 1
+            else text(design.latent.traits.levels[trait])
+            if design.latent.traits
+            else ""
+        )
+        above.set(yticks=[], ylabel="persons", title=which)
+        shown = chosen[traits == trait]
+        shown = shown[np.argsort(-np.nanmean(places[shown, k], axis=1))] if items is None else shown
+        for step in places[shown, k].T:
+            intervals(below, step, np.nanmin(ends[shown, k], axis=1), np.nanmax(ends[shown, k], axis=1), colour(1))
+        name_rows(below, design.data.items[shown], "item")
+    kinds = {"difficulty": f"difficulty ({percent(level(None))} intervals)", "threshold_1": "thresholds"}
+    what = " or ".join(kind for column, kind in kinds.items() if column in table)
+    # An item that hardly discriminates has a difficulty anywhere, and must not squeeze the others into a line.
+    reach = _REACH * np.abs(np.quantile(abilities, [0.001, 0.999])).max()
+    grid[0].set_xlim(*np.clip(grid[0].get_xlim(), -reach, reach))
+    figure.supxlabel(f"ability, and item {what}", fontsize=10)
+    return figure
+
+
+def dif(table: pd.DataFrame) -> Figure:
+    """From a table of `Fit.dif`."""
+    groups = list(table.groupby("groups", sort=False))
+    figure, grid = panels(
+        len(groups), 3, (6.5 if len(groups) == 1 else 4.2, height_for(table.index.nunique())), sharex=True
+    )
+    for axes, (name, shown) in zip(grid, groups, strict=True):
+        shown = shown.sort_values("dif", ascending=False)
+        intervals(
+            axes,
+            shown["dif"],
+            shown["dif_lower"],
+            shown["dif_upper"],
+            [colour(int(flagged)) for flagged in shown["flagged"]],
+        )
+        name_rows(axes, shown.index, "item")
+        axes.axvspan(-table.attrs["size"], table.attrs["size"], color="0.93", zorder=0)
+        axes.axvline(0, **_GUIDE)
+        axes.set_title(f"{text(table.attrs['by'])}: {text(name)}", fontsize=10)
+    figure.supxlabel(
+        f"difference in easiness at equal ability ({percent(table.attrs['ci_prob'])} intervals; orange is flagged)",
+        fontsize=10,
+    )
+    return figure
+
+
+def class_profiles(draws: Draws, items: Iterable[Hashable] | None, ci_prob: float) -> Figure:
+    design = draws.design
+    if design.classes == 1:
+        raise ModelError("Class profiles need a mixture of two classes or more.")
+    by_class = [
+        describe(level_draws(draws, "item", f"easiness_{k + 1}").values, ci_prob) for k in range(design.classes)
+    ]
+    gaps = (by_class[0]["mean"] - by_class[1]["mean"]).to_numpy()
+    order = np.argsort(gaps) if items is None else chosen_items(design, items)
+    figure, (axes,) = panels(1, 1, (7, 1.2 * height_for(len(order))))
+    for k, (table, share) in enumerate(zip(by_class, mixture.class_shares(draws, ci_prob)["share"], strict=True)):
+        shown, offset = table.iloc[order], 0.6 * ((k + 0.5) / design.classes - 0.5)
+        intervals(
+            axes, shown["mean"], shown["lower"], shown["upper"], colour(k), offset, f"class {k + 1} ({share:.0%})"
+        )
+    name_rows(axes, design.data.items[order], "item")
+    axes.set_xlabel(f"easiness for the class's average person ({percent(ci_prob)} intervals)")
+    figure.legend(loc="outside upper center", ncols=min(design.classes, 4), frameon=False)
+    return figure

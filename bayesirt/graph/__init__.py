@@ -1,1 +1,0 @@
-"""PyMC models: the textbook graph, and the tuned one that is sampled by default."""

@@ -1,1 +1,0 @@
-"""Sampling, and the checks that decide whether it was enough."""

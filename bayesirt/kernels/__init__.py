@@ -1,1 +1,0 @@
-"""Compiled likelihoods with their gradients, and the arrays that they run on."""

@@ -1,0 +1,1 @@
+"""The likelihood, under the rules that integrate persons out or sample them."""

@@ -1,0 +1,194 @@
+"""Eight floats as one compiled value, which LLVM maps onto whatever vector registers a machine has.
+
+A loop over a few dozen nodes is too short for the automatic vectoriser: its set-up and remainders cost
+more than the arithmetic. `Lanes` takes ``+ - * /``, `min` and `max`, with other lanes or with a float.
+Its loads and stores check their bounds only under ``NUMBA_BOUNDSCHECK=1``, as Numba's own do.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from bayesirt.compiling import fast, jit
+
+WIDTH = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_INDEX = ir.IntType(32)
+
+
+class Lanes(numba.types.Type):
+    """Numba's type for such a value."""
+
+
+LANES = Lanes("lanes")
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    if value.type == _VECTOR:
+        return value
+    first = builder.insert_element(_VECTOR(None), value, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)(None))
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _define(function: Any, emit: Callable[..., Any]) -> None:
+    pairs = (LANES, LANES), (LANES, numba.float64), (numba.float64, LANES)
+    type_callable(function)(lambda _: lambda a, b: LANES if (a, b) in pairs else None)
+    for pair in pairs:
+        lower_builtin(function, *pair)(lambda _, builder, __, args: emit(builder, *(_spread(builder, a) for a in args)))
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
+_define(max, _larger)
+_define(min, _smaller)
+
+
+def _is_floats(array: Any) -> bool:
+    return isinstance(array, numba.types.Array) and array.dtype == numba.float64 and array.layout == "C"
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array, at = context.make_array(signature.args[0])(context, builder, args[0]), args[1]
+    if context.enable_boundscheck:
+        for position in (at, builder.add(at, at.type(WIDTH - 1))):
+            cgutils.do_boundscheck(context, builder, position, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any) -> Any:
+    """The floats from position `at` of a contiguous array, counted as if it were flat."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=8)
+
+    return (LANES(array, numba.int64), emit) if _is_floats(array) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, value: Any) -> Any:
+    """The reverse of `load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args), align=8)
+
+    return (numba.void(array, numba.int64, LANES), emit) if _is_floats(array) else None
+
+
+@intrinsic
+def repeated(_: Any, value: Any) -> Any:
+    """One float in every lane."""
+    return LANES(numba.float64), lambda _, builder, __, args: _spread(builder, args[0])
+
+
+def _reduction(emit: Callable[..., Any]) -> Any:
+    def fold(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        (value,) = args
+        for shift in (4, 2, 1):
+            partners = ir.VectorType(_INDEX, WIDTH)([_INDEX(lane ^ shift) for lane in range(WIDTH)])
+            value = emit(builder, value, builder.shuffle_vector(value, value, partners))
+        return builder.extract_element(value, _INDEX(0))
+
+    return intrinsic(lambda _, value: (numba.float64(LANES), fold))
+
+
+sum_of, max_of = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
+
+
+@fast(forceinline=True)
+def add_to(array: np.ndarray, at: int, value: Any) -> None:
+    store(array, at, load(array, at) + value)
+
+
+@jit
+def aligned_zeros(rows: int, columns: int) -> np.ndarray:
+    """A matrix that starts on a cache line, so that no set of lanes straddles two."""
+    memory = np.zeros(rows * columns + WIDTH)
+    skip = (64 - np.int64(memory.ctypes.data) % 64) // 8
+    return memory[skip : skip + rows * columns].reshape((rows, columns))
+
+
+# exp and log, of a float or of lanes. Numba's own call the C library for each element, which takes several times as
+# long. They go without reassociation, which would undo the split of ln 2 into two parts.
+_exact = partial(jit, fastmath={"nnan", "nsz", "contract"}, forceinline=True)
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_ROUND = 6755399441055744.0  # adding 1.5 * 2**52 leaves the nearest integer in the low bits
+
+
+def _bits(number: float) -> int:
+    return int(np.float64(number).view(np.int64))
+
+
+def _integers(builder: Any, value: Any) -> tuple[Any, Any]:
+    """The bits of a float or of lanes, and a maker of constants of the same type."""
+    count = getattr(value.type, "count", None)
+    kind = ir.VectorType(ir.IntType(64), count) if count else ir.IntType(64)
+    return builder.bitcast(value, kind), lambda n: kind([ir.IntType(64)(n)] * count if count else n)
+
+
+@intrinsic
+def _power_of_two(_: Any, shifted: Any) -> Any:
+    """2 to a whole number, to which `_ROUND` has been added."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        bits, constant = _integers(builder, args[0])
+        return builder.bitcast(builder.shl(builder.add(bits, constant(1023)), constant(52)), args[0].type)
+
+    return shifted(shifted), emit
+
+
+@intrinsic
+def _split(_: Any, value: Any) -> Any:
+    """A mantissa between sqrt(1/2) and sqrt(2), and its exponent plus `_ROUND`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits, constant = _integers(builder, args[0])
+        k = builder.ashr(builder.sub(bits, constant(_bits(0.5**0.5))), constant(52))
+        parts = builder.sub(bits, builder.shl(k, constant(52))), builder.add(k, constant(_bits(_ROUND)))
+        return context.make_tuple(builder, signature.return_type, [builder.bitcast(p, args[0].type) for p in parts])
+
+    return numba.types.UniTuple(value, 2)(value), emit
+
+
+@_exact
+def exp(x: Any) -> Any:
+    """e to a power of at most 700, with relative error below 1e-14. It stops falling at -300.
+
+    That floor keeps products of two results clear of subnormal numbers, which are slow.
+    """
+    x = max(x, -300.0)
+    shifted = x * 1.4426950408889634 + _ROUND
+    k = shifted - _ROUND
+    r = x - k * _LN2_HIGH - k * _LN2_LOW
+    high = 1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800)))))
+    low = 1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120)))))
+    cube = r * r * r
+    return (low + cube * cube * high) * _power_of_two(shifted)
+
+
+@_exact
+def log(x: Any) -> Any:
+    """The natural logarithm of a positive, normal number, with error below 1e-14."""
+    mantissa, shifted = _split(x)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    z = s * s
+    series = 1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * (1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17)))))))
+    return (shifted - _ROUND) * 0.6931471805599453 + 2.0 * s * (1.0 + z * series)

@@ -1,0 +1,93 @@
+"""The table of rows: the log-probability of each score on each item cell at every node, and its pullback."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesirt.compiling import fast
+from bayesirt.marginal.fast import machine
+from bayesirt.marginal.fast.boundary import Ints
+from bayesirt.marginal.fast.lanes import WIDTH, add_to, load, repeated, store
+from bayesirt.marginal.fast.machine import ABILITY, ALL_CATEGORIES, BATCH, FIRST_CATEGORY, SHARPNESS, Tapes
+from bayesirt.marginal.fast.nodes import Nodes
+from bayesirt.marginal.fast.sums import Sums
+
+
+class Rows(NamedTuple):
+    """A row is one score on one item cell. Only those that somebody has are listed, cell by cell."""
+
+    cell_starts: Ints
+    score: Ints
+
+
+@fast
+def sharpness(tapes: Tapes, items: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`Family.sharpness` of each item cell, for one class's items."""
+    found = np.empty(items.shape[1])
+    for cell in range(len(found)):
+        tape = tapes.tapes[tapes.first_tape[cell] + SHARPNESS]
+        machine.forward(tapes.steps, tape.start, tape.stop, WIDTH, items, cell, values)
+        found[cell] = values[tape.result]
+    return found
+
+
+@fast
+def tabulate(
+    tapes: Tapes,
+    rows: Rows,
+    items: np.ndarray,
+    nodes: Nodes,
+    table: np.ndarray,
+    values: np.ndarray,
+    d_values: np.ndarray,
+    d_items: np.ndarray,
+) -> None:
+    """Fill the rows of `table`. But if `d_items` is not empty, take `table` as the gradient by them, and add to that.
+
+    The pullback runs each tape forwards again, which costs less than keeping every cell's registers.
+    """
+    steps, stride, is_pullback = tapes.steps, table.shape[1], len(d_items) > 0
+    for k in range(len(items)):
+        columns, d_columns = items[k], d_items[k] if is_pullback else items[k]
+        for cell in range(items.shape[2]):
+            first = tapes.first_tape[cell]
+            tape = tapes.tapes[first + ALL_CATEGORIES]
+            machine.forward(steps, tape.start, tape.per_ability, WIDTH, columns, cell, values)
+            for start in range(nodes.class_starts[k], nodes.class_starts[k + 1], BATCH):
+                n = min(BATCH, nodes.class_starts[k + 1] - start)
+                for q in range(0, n, WIDTH):
+                    store(values, ABILITY + q, load(nodes.abilities, start + q))
+                    store(d_values, ABILITY + q, repeated(0.0))
+                machine.forward(steps, tape.per_ability, tape.stop, n, columns, cell, values)
+                for row in range(rows.cell_starts[cell], rows.cell_starts[cell + 1]):
+                    result, at = tapes.tapes[first + FIRST_CATEGORY + rows.score[row]].result, row * stride + start
+                    for q in range(0, n, WIDTH):
+                        if is_pullback:
+                            add_to(d_values, result + q, load(table, at + q))
+                        else:
+                            store(table, at + q, load(values, result + q))
+                if is_pullback:
+                    machine.backward(steps, tape.per_ability, tape.stop, n, d_columns, cell, values, d_values)
+            if is_pullback:
+                machine.backward(steps, tape.start, tape.per_ability, WIDTH, d_columns, cell, values, d_values)
+
+
+@fast
+def add_partial_sums(sums: Sums, table: np.ndarray) -> None:
+    """Fill the table's last rows with the sums that patterns share."""
+    n_rows, n = len(table) - len(sums.left), table.shape[1]
+    for j in range(len(sums.left)):
+        both, left, right = (n_rows + j) * n, sums.left[j] * n, sums.right[j] * n
+        for q in range(0, n, WIDTH):
+            store(table, both + q, load(table, left + q) + load(table, right + q))
+
+
+@fast
+def pull_partial_sums(sums: Sums, d_table: np.ndarray) -> None:
+    """The pullback of `add_partial_sums`."""
+    n_rows, n = len(d_table) - len(sums.left), d_table.shape[1]
+    for j in range(len(sums.left) - 1, -1, -1):
+        both, left, right = (n_rows + j) * n, sums.left[j] * n, sums.right[j] * n
+        for q in range(0, n, WIDTH):
+            add_to(d_table, left + q, load(d_table, both + q))
+            add_to(d_table, right + q, load(d_table, both + q))

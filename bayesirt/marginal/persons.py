@@ -1,0 +1,100 @@
+"""Persons after the fit: each one's marginal likelihood and conditional posterior, draw by draw."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from bayesirt.errors import ModelError
+from bayesirt.marginal import constants
+from bayesirt.marginal.cells import integrated_cells
+from bayesirt.marginal.fast.boundary import pack
+from bayesirt.marginal.fast.conditional import Conditional, condition
+from bayesirt.marginal.fast.nodes import Grid
+from bayesirt.marginal.fast.shortcuts import NO_SCORE
+from bayesirt.marginal.integral import Integral, Population
+from bayesirt.marginal.several import integrate_several
+from bayesirt.marginal.vector import LOG_SD
+from bayesirt.model.design import Design
+from bayesirt.model.predictors import evaluate
+from bayesirt.model.values import Values, count, slices, taken
+from bayesirt.progress import with_progress
+
+_GRID = Grid(fineness=1.5, reach=6.5)
+_MAX_EDGE = 1e-5  # the posterior density at a window's end, over that at its peak
+_MAX_WIDENINGS = 12
+_PERSON_DRAWS = 3_000_000
+
+
+def integrate_persons(
+    design: Design, values: Values, rng: np.random.Generator | None = None, population: Population | None = None
+) -> Iterator[tuple[slice, Integral]]:
+    """Integrate over the persons of ``design.data``, a chunk at a time. Residuals are drawn if there is an `rng`."""
+    if design.latent.residual is None:
+        raise ModelError("This model has no (1|person) in ability, so it has no population of persons.")
+    n_persons, all_items = len(design.data.persons), np.ones(len(design.data.items), dtype=bool)
+    integrate = _on_grid if design.latent.is_one_number else integrate_several
+    width = count(values) * design.classes * design.latent.residual.width
+    for persons in with_progress(slices(n_persons, width, _PERSON_DRAWS), "Integrating persons"):
+        part = design
+        if persons != slice(0, n_persons):
+            chosen = np.zeros(n_persons, dtype=bool)
+            chosen[persons] = True
+            part = replace(design, data=design.data.subset(chosen, all_items))
+        yield persons, integrate(part, values, rng, population)
+
+
+def _on_grid(
+    design: Design, values: Values, rng: np.random.Generator | None, population: Population | None
+) -> Integral:
+    assert design.latent.residual is not None
+    data, n_samples, n_classes = design.data, count(values), design.classes
+    cells = integrated_cells(design)
+    arranged, unit = constants.on_grid(cells, None, _GRID)
+    members, member_starts = np.argsort(unit, kind="stable"), np.concatenate([[0], np.cumsum(np.bincount(unit))])
+    values = {**values, LOG_SD: np.log(design.latent.residual.sd_values(values))}
+    # The shortcuts leave out the part of the likelihood that does not depend on ability.
+    right = np.flatnonzero(data.score * (arranged.scores.kind != NO_SCORE))
+    right_cells = sparse.csr_array(
+        (np.ones(len(right)), (data.person[right], cells.item_cell[right])), (len(unit), cells.n_item_cells)
+    )
+
+    out = np.empty((n_samples, len(Conditional._fields), n_classes, unit.max() + 1))
+    draws = np.empty((n_samples, n_classes, 0 if rng is None else len(unit)))
+    without_ability = np.zeros((n_samples, len(unit)))
+    levels = (0.5 + np.arange(n_samples) * (np.sqrt(5) - 1) / 2) % 1  # as even as a sequence can be
+    packed = pack(arranged)
+    for chunk in slices(n_samples, n_classes * (len(cells.items) * cells.n_item_cells + 3 * len(unit))):
+        flat, items, persons = cells.tables(taken(values, chunk))
+        if population is not None:
+            variance = (np.exp(persons["log_sd"]) * population.spread[chunk, :, None]) ** 2
+            persons["mean"] += population.mean[chunk]
+            persons["log_sd"][...] = np.log(variance + population.covariance[chunk, :, 0]) / 2
+            persons["membership"] += population.log_share[chunk, :, None]
+        if len(right):
+            logits_at_zero = items["easiness"] + np.exp(items["discrimination"]) * items["shift"]
+            without_ability[chunk] = (right_cells @ logits_at_zero[:, 0].T).T
+        for tables, sample in zip(flat, range(chunk.start, chunk.stop), strict=True):
+            for _ in range(_MAX_WIDENINGS):
+                if rng is not None:
+                    rng.random(out=draws[sample])
+                if (
+                    condition(tables, packed, levels[sample], members, member_starts, out[sample], draws[sample])
+                    < _MAX_EDGE
+                ):
+                    break
+                packed = pack(arranged := arranged._replace(grid=arranged.grid.wider()))
+            else:
+                raise ModelError("A person's posterior lies too far from the population to be integrated.")
+
+    found, table = Conditional(*np.moveaxis(out, 1, 0)), data.table("person")
+    prior_mean = evaluate(design.person_level("ability").at(table), values) + (population.mean if population else 0)
+    return Integral(
+        log_likelihood=found.log_likelihood[:, 0, unit] + without_ability,
+        membership=found.share[..., unit],
+        mean=found.mean[..., unit] + prior_mean,
+        variance=found.variance[..., unit],
+        quantile=found.quantile[..., unit] + prior_mean,
+        residuals=draws if rng is None else draws / np.exp(evaluate(design.predictors["spread"].at(table), values)),
+    )

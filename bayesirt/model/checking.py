@@ -1,0 +1,52 @@
+"""From a `Spec` and the user's data to a `Design`, with all the checks of a new model.
+
+A saved fit passed the checks of its own day, so it is rebuilt by `build_design` alone.
+"""
+
+from functools import partial
+
+from bayesirt.data import names, screening
+from bayesirt.data.responses import Responses
+from bayesirt.data.settling import ADVICE, settle_for_model
+from bayesirt.errors import warn
+from bayesirt.model.anchor_table import anchored_labels, check_anchors
+from bayesirt.model.build import build_design, items_of
+from bayesirt.model.design import Design
+from bayesirt.model.spec import Spec
+
+
+def checked_design(spec: Spec, data: Responses) -> Design:
+    """Settle what the data's codes mean under this model, and build it."""
+    families = dict(zip(data.items.tolist(), spec.families_of(data.items), strict=True))
+    kinds = {item: family.categories for item, family in families.items()}
+    anchors = {} if spec.anchors is None else anchored_labels(spec.anchors, families)
+    advice = ("An anchored item has the anchors' categories. " if anchors else "") + ADVICE
+    data = data.settled(partial(settle_for_model, kinds=kinds, anchors=anchors), advice)
+    data = data.with_options([item for item, kind in kinds.items() if kind == "options"])
+    screening.require_binary(data, [kind == "binary" for kind in kinds.values()])
+    if spec.anchors is not None:
+        check_anchors(spec.anchors, items_of(spec, data))
+    return build_design(spec, data)
+
+
+def warn_of_weaknesses(design: Design) -> None:
+    """Warn of what in the data would leave this model's estimates to its priors."""
+    data = design.data
+    if not data.is_answered:
+        return
+    estimated = design.predictors["easiness"].is_free(data.table("item"))
+    screening.warn_of_oddities(data, estimated, design.scorers(), design.item_traits)
+    for name in sorted(design.uses.labels - {"person", "item"}):
+        names.warn_of_twins(data.column(name).unique().tolist(), f"levels of {name}")
+    if len(data.persons) == 1:
+        warn(
+            "One person says nothing of the population, so their ability is that of the responses and of the "
+            f"prior on the anchors' scale: {design.ability_priors}. To state your own, give priors=; to use an earlier "
+            "cohort's distribution, use its fit's score()."
+        )
+    beyond_easiness = sum("item" in design.predictors[name].columns for name in list(design.items.parameters)[1:])
+    if len(data.items) <= 1 + beyond_easiness and estimated.all() and design.categories.max() == 2:
+        warn(
+            f"With {len(data.items)} items this model is only weakly identified: it has more item parameters "
+            "than the answer patterns can determine, so the priors decide. Add items or use a simpler model."
+        )

@@ -1,1 +1,0 @@
-"""Words, pages and figures."""

@@ -1,0 +1,87 @@
+"""The extra groups that some of ArviZ's functions need."""
+
+import numpy as np
+import xarray as xr
+from scipy.sparse.linalg import splu
+
+from bayesirt.data import names
+from bayesirt.data.labels import combine, code_ids, is_nested
+from bayesirt.data.classical import correlations, rest_scores
+from bayesirt.data.like_fitted import read_like
+from bayesirt.data.names import spelling
+from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
+from bayesirt.families.arrays import NUMPY
+from bayesirt.formula.encoding import require_columns
+from bayesirt.formula.syntax import label
+from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
+from bayesirt.marginal.integral import Population
+from bayesirt.marginal.persons import integrate_persons
+from bayesirt.model import naming
+from bayesirt.model.build import build_design
+from bayesirt.model.design import Design
+from bayesirt.model.latent import RESIDUAL
+from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
+from bayesirt.model.priors import Prior
+from bayesirt.model.quantities import ItemValues, in_table_order
+from bayesirt.model.simulation import draw_scores, in_class, pick
+from bayesirt.model.values import Values, count, flattened, slices, taken
+from bayesirt.model.variables import EffectBlock, Effects
+from bayesirt.progress import with_progress
+from bayesirt.results.draws import Draws
+from bayesirt.results.summaries import describe, interval, labelled
+from bayesirt.sampling.classes import item_differences
+from bayesirt.sampling.diagnostics import convergence
+from bayesirt.results.joint import Joint
+from bayesirt.results.loo import pointwise
+
+
+MAX_GROUP_BYTES = 1_500_000_000
+
+
+def _require_room(draws: Draws, group: str, columns: int, bytes_each: int) -> None:
+    size = draws.shape[0] * draws.shape[1] * columns * bytes_each
+    if size > MAX_GROUP_BYTES or draws.stride > 1:
+        raise ModelError(
+            f"The {group} group would take {size / 1e9:.1f} GB, or more persons' draws than are kept. "
+            "Use loo() and the checks, which work in chunks, or fit fewer draws."
+        )
+
+
+def log_likelihood(draws: Draws, unit: str) -> xr.Dataset:
+    data = draws.design.data
+    _require_room(draws, "log_likelihood", len(data) if unit == "response" else len(data.persons), 8)
+    parts = list(pointwise(draws, unit, thin=False))
+    group = xr.concat(parts, parts[0].dims[-1]).to_dataset()
+    return group.assign_coords(draws.observations()) if unit == "response" else group
+
+
+def log_prior(draws: Draws) -> xr.Dataset:
+    """The priors that a user can set, one number for each variable and draw. LKJ lacks its constant."""
+    design, values, found = draws.design, draws.values, {}
+    for variable in design.coefficients:
+        scaled, total = variable.scaled(values[variable.name]), 0.0
+        for group in variable.prior_groups:
+            log_density = group.form.log_density((scaled[..., group.at] - group.location) / group.scale)
+            # In the covariates' own units, as the user gave them.
+            total = total + (log_density - np.log(group.scale * variable.units[group.at])).sum(axis=(2, 3))
+        found[variable.name] = total
+    for effects in (effects for effects in design.effects if effects.estimated.any()):
+        priors = ((j, prior) for j, prior in enumerate(effects.sds) if isinstance(prior, Prior))
+        found[effects.sd_name] = sum(prior.log_density(values[effects.sd_name][..., j]).sum(axis=2) for j, prior in priors)
+    for block in design.effect_blocks:
+        if block.correlation is not None:
+            log_determinant = 2 * np.log(np.diagonal(block.correlation_factor(values)[:, :, 0], 0, 2, 3)).sum(axis=2)
+            found[block.cor_name] = (block.correlation.parameters["eta"] - 1) * log_determinant
+    return xr.Dataset({name: (("chain", "draw"), value) for name, value in found.items()}, draws.statistics.coords)
+
+
+def predictive(draws: Draws) -> xr.Dataset:
+    """New responses of the same persons to the same items."""
+    design, n = draws.design, len(draws.design.data)
+    _require_room(draws, "posterior_predictive", n, 1)
+    joint, rows, rng = Joint.of(draws), Rows.of_responses(design), draws.rng("predictive")
+    scores = np.empty((len(joint), n), dtype=np.int8)
+    for part in with_progress(slices(len(joint), n * design.classes * design.categories.max(), 400_000), "Replicating"):
+        scores[part] = draw_scores(rows, joint[part].values, joint.member[part], rng)
+    coords = draws.observations() | {dim: draws.statistics[dim] for dim in ("chain", "draw")}
+    return xr.Dataset({"response": (("chain", "draw", "observation"), scores.reshape(*draws.shape, n))}, coords)

@@ -1,0 +1,77 @@
+"""Draws of everything at once, with each person's effects and class, for work on single responses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.errors import ModelError
+from bayesirt.marginal.persons import integrate_persons
+from bayesirt.model.design import Design
+from bayesirt.model.latent import RESIDUAL
+from bayesirt.model.predictors import abilities
+from bayesirt.model.values import count, flattened, taken
+from bayesirt.results.draws import MAX_PERSON_DRAWS, Draws, draw_classes
+from bayesirt.results.persons import ability_names, by_person
+
+
+@dataclass(frozen=True)
+class Joint:
+    """Flattened values, with `member` ``[sample, person]`` and `membership` ``[sample, class, person]``."""
+
+    design: Design
+    values: dict[str, np.ndarray]
+    member: np.ndarray
+    membership: np.ndarray
+
+    @classmethod
+    def of(cls, draws: Draws, at_most: int | None = None, seed: int | None = None) -> "Joint":
+        """Thinned evenly to `at_most` draws, or further where persons are very many."""
+        design, n_persons = draws.design, len(draws.design.data.persons)
+        if draws.sampled_persons is not None:
+            return cls.in_one_class(design, draws.flat(at_most))
+        if at_most is None and seed is None and design.classes == 1 and draws.stride == 1:
+            return cls.in_one_class(design, flattened(draws.complete))  # the very draws of `idata`
+        limit = max(MAX_PERSON_DRAWS // n_persons, 100) if draws.stride > 1 else None
+        values, rng = draws.flat(min(filter(None, (at_most, limit)), default=None)), draws.rng("abilities", seed)
+        found = [(integral.residuals, integral.membership) for _, integral in integrate_persons(design, values, rng)]
+        residuals, membership = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+        if design.classes == 1:
+            return cls.in_one_class(design, values | {RESIDUAL: residuals})
+        return cls(design, values | {RESIDUAL: residuals}, draw_classes(membership, rng), membership)
+
+    @classmethod
+    def in_one_class(cls, design: Design, values: dict[str, np.ndarray]) -> "Joint":
+        n_samples, n_persons = count(values), len(design.data.persons)
+        return cls(design, values, np.broadcast_to(0, (n_samples, n_persons)), np.broadcast_to(1.0, (n_samples, 1, n_persons)))
+
+    def __len__(self) -> int:
+        return count(self.values)
+
+    def __getitem__(self, samples: slice | np.ndarray) -> "Joint":
+        return Joint(self.design, taken(self.values, samples), self.member[samples], self.membership[samples])
+
+    def abilities(self) -> np.ndarray:
+        """``[sample, trait, person]``, each person in their drawn class."""
+        found = abilities(self.design, self.values)
+        found = np.broadcast_to(found, (len(self), self.design.classes, found.shape[-1]))
+        in_class = np.take_along_axis(found, self.member[:, None], axis=1) if self.design.classes > 1 else found
+        return by_person(self.design, in_class)
+
+
+def plausible_values(draws: Draws, n: int, seed: int | None) -> pd.DataFrame:
+    design, available = draws.design, draws.shape[0] * draws.shape[1] // draws.stride
+    if not (isinstance(n, int | np.integer) and 1 <= n <= available):
+        raise ModelError(f"n must be a whole number from 1 to {available:,}, the number of draws.")
+    joint = Joint.of(draws, max(4 * n, 100), seed)
+    joint = joint[draws.rng("plausible values", seed).choice(len(joint), n, replace=False)]
+    names = [name.replace("ability", "pv", 1) for name in ability_names(design)] if design.latent.traits else ["pv"]
+    found = joint.abilities()
+    columns = {f"{name}_{k + 1}": found[k, at] for at, name in enumerate(names) for k in range(n)}
+    if design.classes > 1:
+        columns |= {f"class_{k + 1}": joint.member[k] + 1 for k in range(n)}
+    given = sorted(((design.uses.labels | design.uses.numbers) & design.person_columns) - {"person"})
+    given += ["the added variables"] * (draws.record.extension == "persons")
+    table = pd.DataFrame(columns, design.data.persons).rename_axis(columns=f"given {', '.join(['responses', *given])}")
+    table.attrs["conditioned_on"] = given
+    return table

@@ -1,0 +1,126 @@
+"""Tables of persons and their classes, for the fitted data or for new."""
+
+import numpy as np
+import pandas as pd
+
+from bayesirt.data import names
+from bayesirt.data.labels import combine, code_ids, is_nested
+from bayesirt.data.classical import correlations, rest_scores
+from bayesirt.data.like_fitted import read_like
+from bayesirt.data.names import spelling
+from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
+from bayesirt.families.arrays import NUMPY
+from bayesirt.formula.encoding import require_columns
+from bayesirt.formula.syntax import label
+from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
+from bayesirt.marginal.integral import Population
+from bayesirt.marginal.persons import integrate_persons
+from bayesirt.model import naming
+from bayesirt.model.build import build_design
+from bayesirt.model.design import Design
+from bayesirt.model.latent import RESIDUAL
+from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
+from bayesirt.model.priors import Prior
+from bayesirt.model.quantities import ItemValues, in_table_order
+from bayesirt.model.simulation import draw_scores, in_class, pick
+from bayesirt.model.values import Values, count, flattened, slices, taken
+from bayesirt.model.variables import EffectBlock, Effects
+from bayesirt.progress import with_progress
+from bayesirt.results.draws import Draws
+from bayesirt.results.summaries import describe, interval, labelled
+from bayesirt.sampling.classes import item_differences
+from bayesirt.sampling.diagnostics import convergence
+from bayesirt.marginal.rules import obstacle_to_integration
+
+
+# Draws used where each costs a pass over the responses at many points.
+SLOW_DRAWS = 1000
+
+
+def integration_draws(draws: Draws) -> dict[str, np.ndarray]:
+    """The draws over which persons are integrated: all, unless that is slow for this model."""
+    at_most = SLOW_DRAWS if obstacle_to_integration(draws.design) else None
+    # A model may have nothing but persons, and the count of samples must still be known.
+    return flattened(draws.values or {"": np.zeros((*draws.shape, 1, 0))}, at_most)
+
+
+def population(design: Design, values: Values) -> Population:
+    """The normal distribution with the mean and variance of the fitted persons' prior, class by class."""
+    table, n_samples = design.data.table("person"), count(values)
+    ability, spread = design.person_level("ability"), design.predictors["spread"]
+    columns = sorted((ability.columns | spread.columns | design.predictors["membership"].columns) & design.person_columns)
+    cell, rows = combine([table[name] for name in columns], len(table))
+    cells = table.iloc[rows]
+    frame = design.latent.by_trait(cells)
+    linears = ability.at(frame), spread.at(cells), design.predictors["membership"].at(cells)
+    parts = []
+    for chunk in slices(n_samples, design.classes * len(frame)):
+        part, shape = taken(values, chunk), (chunk.stop - chunk.start, design.classes)
+        mean, log_spread, logits = (np.broadcast_to(evaluate(linear, part), (*shape, len(linear.offset))) for linear in linears)
+        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+        weights *= np.bincount(cell) / len(cell) / weights.sum(axis=1, keepdims=True)
+        share = weights.sum(axis=-1)
+        weights /= share[..., None]
+        mean = mean.reshape(*shape, len(cells), -1)
+        centre = np.einsum("skc,skct->skt", weights, mean)
+        apart = mean - centre[:, :, None]
+        covariance = np.einsum("skc,skct,skcu->sktu", weights, apart, apart)
+        parts.append((centre, covariance, np.sqrt((weights * np.exp(2 * log_spread)).sum(axis=-1)), np.log(share)))
+    return Population(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def ability_names(design: Design) -> list[str]:
+    """The column of each ability that a person has."""
+    if design.classes > 1:
+        return [f"ability_{k}" for k in range(1, design.classes + 1)]
+    return ["ability"] if design.latent.traits is None else [f"ability_{trait}" for trait in design.latent.traits.levels]
+
+
+def by_person(design: Design, array: np.ndarray) -> np.ndarray:
+    """``[..., class, row]`` as ``[..., ability, person]``."""
+    split = array.reshape(*array.shape[:-1], -1, design.latent.n_traits)
+    return np.swapaxes(split, -1, -2).reshape(*array.shape[:-2], -1, split.shape[-2])
+
+
+def _assembled(design: Design, statistics: np.ndarray, ci_prob: float) -> pd.DataFrame:
+    """The table from the mean, SD, lower and upper bound, ``[4, class, row]``."""
+    found = by_person(design, statistics)
+    suffixes = ("", "_sd", "_lower", "_upper")
+    columns = {
+        name + suffix: found[s, a] for a, name in enumerate(ability_names(design)) for s, suffix in enumerate(suffixes)
+    }
+    return labelled(pd.DataFrame(columns | {"n_responses": design.data.counts("person")}, design.data.persons), ci_prob)
+
+
+def integrated_table(design: Design, values: Values, ci_prob: float, prior: Population | None) -> pd.DataFrame:
+    """Abilities, and in a mixture class probabilities, from the person integral."""
+    statistics, membership = [], []
+    for _, chunk in integrate_persons(design, values, population=prior):
+        sd = np.sqrt(chunk.variance.mean(axis=0) + chunk.mean.var(axis=0))
+        statistics.append(np.stack([chunk.mean.mean(axis=0), sd, *interval(chunk.quantile, ci_prob)]))
+        membership.append(chunk.membership.mean(axis=0))
+    table = _assembled(design, np.concatenate(statistics, axis=-1), ci_prob)
+    if design.classes > 1:
+        probabilities = np.concatenate(membership, axis=-1)
+        table[class_names(design)] = probabilities.T
+        table["assigned"] = probabilities.argmax(axis=0) + 1
+    return table
+
+
+def class_names(design: Design) -> list[str]:
+    return [f"class_{k}" for k in range(1, design.classes + 1)]
+
+
+def ability_draws(draws: Draws, at_most: int | None = None) -> np.ndarray:
+    """``[sample, ability, person]``, in the order of `ability_names`."""
+    design, values = draws.design, flattened(draws.complete, at_most)
+    found = abilities(design, values)
+    return by_person(design, np.broadcast_to(found, (count(values), design.classes, found.shape[-1])))
+
+
+def sampled_table(draws: Draws, ci_prob: float) -> pd.DataFrame:
+    """Abilities from the draws of sampled persons."""
+    design, values = draws.design, draws.flat()
+    found = np.broadcast_to(abilities(design, values), (count(values), 1, len(design.ability_rows())))[:, 0]
+    parts = [describe(found[:, chunk], ci_prob) for chunk in slices(found.shape[1], len(found))]
+    return _assembled(design, pd.concat(parts).to_numpy().T[:, None], ci_prob)

@@ -1,0 +1,1 @@
+"""The two PyMC graphs, the samplers that run them, and the checks of their draws."""

@@ -1,0 +1,86 @@
+"""What a fit is asked for, and the record of how it was made."""
+
+import os
+import platform
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+from numbers import Integral, Real
+from typing import Any, Literal
+
+from bayesirt.errors import ModelError
+from bayesirt.release import __version__
+from bayesirt.sampling.samplers import SAMPLERS, Settings
+
+DRAWS = 1000
+TARGET_ACCEPTS = (0.8, 0.95, 0.99)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `Model.fit`."""
+
+    draws: int | None = None
+    tune: int | None = None
+    chains: int = 4
+    cores: int | None = None
+    target_accept: float | None = None
+    sampler: str = "nutpie"
+    integrate: bool = True
+    progressbar: bool = True
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, lowest in (("draws", 1), ("tune", 1), ("chains", 1), ("cores", 1), ("seed", 0)):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and int(value) >= lowest):
+                raise ModelError(f"{name} must be a whole number of at least {lowest}, not {value!r}.")
+        accept: Any = self.target_accept
+        if accept is not None and not (isinstance(accept, Real) and 0 < float(accept) < 1):
+            raise ModelError(f"target_accept must lie between 0 and 1, not {accept!r}.")
+        if self.sampler not in SAMPLERS:
+            raise ModelError(f"sampler must be one of {', '.join(SAMPLERS)}, not {self.sampler!r}.")
+        if self.sampler == "numpyro" and find_spec("numpyro") is None:
+            raise ModelError("sampler='numpyro' needs the `numpyro` extra: pip install numpyro")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that bear on the draws."""
+        return {name: value for name, value in asdict(self).items() if name not in ("cores", "progressbar")}
+
+    def first_settings(self) -> Settings:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return Settings(
+            draws=int(self.draws or DRAWS),
+            tune=int(self.tune or (300 if self.integrate and self.sampler == "nutpie" else 1000)),
+            chains=int(self.chains),
+            cores=int(self.cores or min(self.chains, cores)),
+            target_accept=self.target_accept or TARGET_ACCEPTS[0],
+            sampler=self.sampler,
+            progressbar=self.progressbar,
+        )
+
+
+@dataclass(frozen=True)
+class Record:
+    """How a fit was made. The settings are those of the run whose draws it has."""
+
+    path: str
+    reason: str
+    seed: int
+    sampler: str
+    tune: int
+    target_accept: float
+    seconds: float  # of warm-up and sampling, over all runs
+    finished: bool
+    notes: tuple[str, ...]
+    options: dict[str, Any]  # from `Request.options`
+    versions: dict[str, str]
+    # What the variables that a user added depend on, if there are any: on persons, or only on the other parameters.
+    extension: Literal["persons", "parameters"] | None = None
+
+
+def versions(sampler: str) -> dict[str, str]:
+    """Those of everything that bears on the draws."""
+    packages = ("pymc", "pytensor", "nutpie", "arviz", "numba", "numpy", *(("numpyro", "jax") * (sampler == "numpyro")))
+    return {"bayesirt": __version__, **{name: version(name) for name in packages}, "Python": platform.python_version()}

@@ -1,0 +1,267 @@
+"""A whole fit: sample, check, and sample again where the checks fall short."""
+
+import logging
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from bayesirt.errors import ModelError
+from bayesirt.marginal.rules import TOLERANCE, Rule, obstacle_to_integration
+from bayesirt.marginal.vector import Vector
+from bayesirt.model import naming
+from bayesirt.model.design import Design
+from bayesirt.model.latent import RESIDUAL
+from bayesirt.model.values import Values
+from bayesirt.sampling import modes
+from bayesirt.sampling.classes import class_problems
+from bayesirt.sampling.diagnostics import MAX_R_HAT, MIN_ESS, Diagnosis, diagnose
+from bayesirt.sampling.extension import Extension, labelled_draws
+from bayesirt.sampling.record import TARGET_ACCEPTS, Record, Request, versions
+from bayesirt.sampling.relabel import relabel
+from bayesirt.sampling.samplers import Settings, Target, Trace, sample
+from bayesirt.sampling.textbook import textbook_graph
+from bayesirt.sampling.tuned import PARAMETERS, Tuning, tuned_graph
+
+logger = logging.getLogger("bayesirt")
+
+MAX_DRAWS = 8000
+MAX_RUNS = 5  # beside those that only a better grid calls for, of which there may be as many again
+_CHECKED_DRAWS = 20
+_COPIES = 4
+_UNFINISHED = "The fit is unfinished: it was interrupted, and holds only the draws so far. Fit it again."
+INACCURATE = (
+    f"The integral over persons could not be made accurate to {TOLERANCE} in the log-likelihood, so the posterior may "
+    "be off. The usual cause is an absurdly steep item or a huge person SD: tighten their priors."
+)
+
+
+class Sampled(NamedTuple):
+    """Values ``[chain, draw, class, element]`` on the user's scale, with the classes in order."""
+
+    values: dict[str, np.ndarray]
+    statistics: xr.Dataset
+    record: Record
+    diagnosis: Diagnosis
+    extra: xr.Dataset  # the variables that a user added
+
+
+class Plan(NamedTuple):
+    """How to run, and why, if an earlier run called for it."""
+
+    tuning: Tuning | None  # None for the textbook graph
+    settings: Settings
+    reason: str = ""
+
+
+def ordered_values(design: Design, values: Values, statistics: xr.Dataset) -> dict[str, np.ndarray]:
+    """A sampler's values as a fit keeps them."""
+    values = dict(values)
+    for name in design.latent.variables & values.keys():
+        # Seven digits are ample for a person, and halve the saved file, which then gives back these very numbers.
+        values[name] = values[name].astype(np.float32).astype(float)
+    if design.classes == 1:
+        return values
+    # The textbook graph's persons follow their prior in the classes they are not in, so they are drawn anew.
+    values.pop(RESIDUAL, None)
+    return relabel(design, values, statistics["lp"].to_numpy())
+
+
+def accurate_rule(rule: Rule, draws: Values) -> Rule | None:
+    """`Rule.refined` at some of a tuned graph's draws, from across the posterior."""
+    vector = rule.vector
+    if not vector.is_integrated:
+        return rule
+    n_draws = int(np.prod(next(iter(draws.values())).shape[:2]))
+    parts = [np.reshape(draws[PARAMETERS], (n_draws, -1))] if vector.n_parameters else []
+    checked = np.linspace(0, n_draws - 1, _CHECKED_DRAWS).astype(int)
+    if vector.n_log_sds:
+        parts.append(np.log(draws["ability_person_sd"]).reshape(n_draws, -1))
+        checked = np.concatenate([checked, parts[-1].argmin(axis=0), parts[-1].argmax(axis=0)])
+    return rule.refined(np.hstack([part[checked] for part in parts]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """One run, judged on its own draws."""
+
+    design: Design
+    plan: Plan
+    trace: Trace
+    extra: xr.Dataset
+
+    @cached_property
+    def values(self) -> dict[str, np.ndarray]:
+        values = naming.unnamed(self.design, self.trace.draws, self.trace.statistics["energy"].shape)
+        if self.plan.tuning is not None and PARAMETERS in self.trace.draws:
+            values |= self.plan.tuning.rule.vector.values(self.trace.draws[PARAMETERS])
+        return ordered_values(self.design, values, self.trace.statistics)
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return diagnose(self.design, self.values, self.trace.statistics, self.extra)
+
+    @cached_property
+    def accurate_rule(self) -> Rule | None:
+        return None if self.plan.tuning is None else accurate_rule(self.plan.tuning.rule, self.trace.draws)
+
+    @property
+    def is_accurate(self) -> bool:
+        return self.plan.tuning is None or self.accurate_rule is self.plan.tuning.rule
+
+
+def _finer_rule(run: _Run) -> Plan | None:
+    if run.plan.tuning is None or run.is_accurate or run.accurate_rule is None:
+        return None
+    reason = "The quadrature grid fell short, so the model was refitted on a better one."
+    return Plan(replace(run.plan.tuning, rule=run.accurate_rule), run.plan.settings, reason)
+
+
+def _smaller_steps(run: _Run, request: Request) -> Plan | None:
+    settings, divergences = run.plan.settings, run.diagnosis.divergences
+    higher = next((accept for accept in TARGET_ACCEPTS if accept > settings.target_accept), None)
+    if not divergences or higher is None or request.target_accept is not None:
+        return None
+    careful = replace(settings, target_accept=higher, tune=request.tune or max(settings.tune, 600))
+    return Plan(run.plan.tuning, careful, f"{divergences} draws diverged, so target_accept was raised to {higher}.")
+
+
+def _more_draws(run: _Run) -> Plan | None:
+    settings, table = run.plan.settings, run.diagnosis.table
+    r_hat, ess = table["r_hat"].max(), table[["ess_bulk", "ess_tail"]].min(axis=None)
+    if not (r_hat > MAX_R_HAT or ess < MIN_ESS) or settings.draws >= MAX_DRAWS:
+        return None
+    # R-hat's excess over 1 falls in proportion to the draws; aim past the mark, as both are noisy.
+    factor = 1.5 * np.nanmax([MIN_ESS / ess, (r_hat - 1) / (MAX_R_HAT - 1)])
+    longer = replace(settings, draws=min(settings.draws * math.ceil(min(factor, MAX_DRAWS)), MAX_DRAWS))
+    if (
+        _memory_needed(run.design, run.plan.tuning is not None and run.plan.tuning.rule.vector.is_integrated, longer)
+        > psutil.virtual_memory().total / 2
+    ):
+        return None
+    reason = f"R-hat was {r_hat:.3f} and ESS {ess:.0f}, so the chains were run again with {longer.draws:,} draws."
+    return Plan(run.plan.tuning, longer, reason)
+
+
+def _memory_needed(design: Design, is_integrated: bool, settings: Settings) -> float:
+    """Bytes for the draws: the sampler's copies, warm-up included, and the results made from them."""
+    size = Vector(design, is_integrated).n_parameters + len(design.data.items) * design.classes
+    return 8.0 * settings.chains * (settings.draws + settings.tune) * size * _COPIES
+
+
+@dataclass
+class _Fitting:
+    """A fit in the making, from its first run to its last."""
+
+    design: Design
+    request: Request
+    extension: Extension | None
+    seed: int
+    last: _Run | None = None
+    earlier: list[Values] = field(default_factory=list)  # thinned, of the runs on an accurate rule before the last
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the persons are sampled, if they are."""
+        if self.extension is not None and self.extension.depends_on == "persons":
+            return "the added variables depend on the persons"
+        return obstacle_to_integration(self.design)
+
+    def first_plan(self) -> Plan:
+        settings, memory = self.request.first_settings(), psutil.virtual_memory().total
+        needed = _memory_needed(self.design, self.request.integrate and self.obstacle is None, settings)
+        if needed > memory:
+            raise ModelError(
+                f"{settings.chains} chains of {settings.draws:,} draws need about {needed / 1e9:,.0f} GB, and this "
+                f"machine has {memory / 1e9:,.0f} GB. Ask for fewer draws or chains, or fit a sample of the persons "
+                "and score() the rest."
+            )
+        return Plan(Tuning.of(self.design, self.obstacle is not None) if self.request.integrate else None, settings)
+
+    def run(self, plan: Plan) -> _Run:
+        design, keep = self.design, list(naming.variable_dims(self.design))
+        if plan.tuning is None:
+            graph = textbook_graph(design)
+        else:
+            graph = tuned_graph(plan.tuning, named=self.extension is not None)
+            keep = [PARAMETERS] * (PARAMETERS in graph.named_vars) + [
+                name for name in keep if name not in design.variables
+            ]
+        added = [] if self.extension is None else self.extension.add_to(graph)
+        seed = int(np.random.SeedSequence(self.seed).generate_state(2 * MAX_RUNS)[len(self.notes)])
+        trace = sample(Target(graph, keep + added, plan.tuning, self.extension is not None), plan.settings, seed)
+        self.seconds += trace.seconds
+        return _Run(design, plan, trace, labelled_draws(graph, {name: trace.draws[name] for name in added}))
+
+    def remedy(self, run: _Run) -> Plan | None:
+        """The next run, if this one calls for one and it is allowed."""
+        if not run.trace.finished or len(self.notes) + 1 >= 2 * MAX_RUNS:
+            return None
+        if finer := _finer_rule(run):
+            return finer
+        may_rerun = self.request.draws is None and len(self.earlier) + 1 < MAX_RUNS
+        # More draws cannot fill an empty class.
+        if run.diagnosis.ok or not may_rerun or class_problems(self.design, run.values):
+            return None
+        return _smaller_steps(run, self.request) or _more_draws(run)
+
+    def sample(self) -> None:
+        self.last = self.run(self.first_plan())
+        while plan := self.remedy(self.last):
+            self.notes.append(plan.reason)
+            if self.request.progressbar:
+                logger.warning(plan.reason)
+            run = self.run(plan)
+            if not run.trace.finished:
+                raise KeyboardInterrupt  # the whole run before is worth more than a part of this one
+            if self.last.is_accurate:
+                self.earlier.append(modes.thinned(self.last.values))
+            self.last = run
+
+    def result(self, failure: BaseException | None) -> Sampled:
+        assert self.last is not None
+        run, settings = self.last, self.last.plan.settings
+        is_finished = run.trace.finished and not isinstance(failure, KeyboardInterrupt)
+        problems = [_UNFINISHED] * (not is_finished) + [INACCURATE] * (not run.is_accurate)
+        if isinstance(failure, Exception):
+            problems.append(f"The fit holds an earlier run, since the next step failed with {failure!r}.")
+        problems += modes.lost_modes(self.design, self.earlier, run.values) + run.diagnosis.problems
+        path, reason = ("explicit", self.obstacle) if self.obstacle else ("integrated", "each person is integrated out")
+        record = Record(
+            path=path if self.request.integrate else "textbook",
+            reason=reason if self.request.integrate else "integrate=False",
+            seed=self.seed,
+            sampler=settings.sampler,
+            tune=settings.tune,
+            target_accept=settings.target_accept,
+            seconds=self.seconds,
+            finished=is_finished,
+            notes=tuple(self.notes),
+            options=self.request.options,
+            versions=versions(settings.sampler),
+            extension=None if self.extension is None else self.extension.depends_on,
+        )
+        diagnosis = replace(run.diagnosis, problems=problems, notes=self.notes + run.diagnosis.notes)
+        return Sampled(run.values, run.trace.statistics, record, diagnosis, run.extra)
+
+
+def run(design: Design, request: Request, extension: Extension | None = None) -> Sampled:
+    """Fit a design. Once a run has ended, neither Ctrl-C nor a failure in a later one loses its draws."""
+    seed = int(np.random.SeedSequence().generate_state(1)[0] if request.seed is None else request.seed)
+    fitting = _Fitting(design, request, extension, seed)
+    # The chains have a core each, and the small matrices here gain nothing from more threads.
+    with threadpool_limits(1, "blas"):
+        try:
+            fitting.sample()
+            return fitting.result(None)
+        except (KeyboardInterrupt, Exception) as failure:
+            if fitting.last is None:
+                raise
+            return fitting.result(failure)

@@ -1,0 +1,167 @@
+"""The tuned graph: whitened coordinates, and a compiled likelihood."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from bayesirt.marginal import ops
+from bayesirt.marginal.fast.boundary import Floats, Packed
+from bayesirt.marginal.rules import TOLERANCE, Rule, rule_for
+from bayesirt.model import naming
+from bayesirt.model.design import Design
+from bayesirt.model.priors import Prior
+from bayesirt.model.variables import Effects, PriorGroup
+from bayesirt.sampling import guards
+from bayesirt.sampling.graphs import PYTENSOR, Scales, add_scales, require_double_precision, sd_variable_name
+from bayesirt.sampling.whitening.factorise import factorise, whitened
+from bayesirt.sampling.whitening.map import Coordinates
+from bayesirt.sampling.whitening.mode import find_modes
+from bayesirt.sampling.whitening.ops import WhiteningMap
+from bayesirt.sampling.whitening.shear import Shear
+
+PARAMETERS = "parameter_vector"
+# Stricter than after sampling, because that check meets points away from the mode.
+_MODE_TOLERANCE = TOLERANCE / 20
+
+
+class GraphData(NamedTuple):
+    """The tuned graph's `pm.Data`. All that the responses decide is here, so one compilation serves many data sets."""
+
+    whitening: Packed
+    likelihood: Packed
+    prior_numbers: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Tuning:
+    """All that the tuned graph takes from the data."""
+
+    rule: Rule
+    whitening: np.ndarray
+    sds: dict[str, np.ndarray]  # at the mode, by free variable
+    rivals: list[np.ndarray]  # a mixture's other plausible modes, in whitened coordinates
+    shear: Shear | None
+
+    @classmethod
+    def of(cls, design: Design, needs_persons: bool = False) -> "Tuning":
+        require_double_precision()
+        surface, *rivals = find_modes(rule_for(design, needs_persons))
+        # If no grid will do here, the check after sampling says so.
+        rule = surface.rule.refined(surface.x[None], _MODE_TOLERANCE) or surface.rule
+        sds = {}
+        for effects in design.effects:
+            place = rule.vector.places.get(effects.name)
+            for column in range(effects.width):
+                sd = (
+                    np.exp(surface.x[rule.vector.n_parameters :])
+                    if place is None
+                    else surface.prior_sd[place[0, column]]
+                )
+                sds[sd_variable_name(effects, column)] = sd
+        whitening = factorise(surface)
+        return cls(rule, whitening, sds, [whitened(surface, whitening, rival.x) for rival in rivals], Shear.of(surface))
+
+    def for_users(self) -> "Tuning":
+        """Without a shear of fixed items. Its Jacobian would move what `pm.find_MAP` finds off the true mode."""
+        return self if self.shear is None or isinstance(self.shear.variable, Effects) else replace(self, shear=None)
+
+
+class _Numbers:
+    """Keeps the priors' numbers in one `pm.Data`."""
+
+    def __init__(self) -> None:
+        self.values: list[float] = []
+        self.data = pm.Data("prior_numbers", np.zeros(1))
+
+    def vector(self, values: np.ndarray) -> Any:
+        start = len(self.values)
+        self.values += values.tolist()
+        self.data.set_value(np.array(self.values, dtype=float))
+        return self.data[start : len(self.values)]
+
+    def scalar(self, value: float) -> Any:
+        self.vector(np.array([value]))
+        return self.data[len(self.values) - 1]
+
+
+def _packed_data(name: str, packed: np.ndarray) -> Any:
+    """Like `pm.Data`, which would narrow the integers to 32 bits."""
+    data = pytensor.shared(packed, name, borrow=True)
+    pm.modelcontext(None).register_data_var(data)
+    return data
+
+
+def tuned_graph(tuning: Tuning, named: bool = True, guarded: bool = False) -> pm.Model:
+    """A fresh model. Without `named` it leaves out the quantities that a fit computes itself.
+
+    `guarded` is for a graph that leaves our hands: PyMC's verbs then say so if they cannot work on it.
+    """
+    vector, design = tuning.rule.vector, tuning.rule.design
+    coords = naming.coordinates(design) | {"coordinate": range(vector.n_parameters)}
+    with guards.TunedGraph(coords=coords, check_bounds=False) as graph:
+        numbers, whitening, constants = (
+            _Numbers(),
+            _packed_data("whitening", tuning.whitening),
+            _packed_data("likelihood", tuning.rule.packed),
+        )
+        scales = {block.members[0].name: add_scales(design, block, numbers.scalar) for block in design.effect_blocks}
+        parameters = pt.zeros(0)
+        if vector.n_parameters:
+            parameters = _add_parameters(tuning, scales, whitening, numbers)
+            _add_coefficient_priors(tuning.rule, parameters, numbers)
+        log_sds = [
+            pt.log(scales[name].sds).ravel() for name in scales if name not in vector.places and vector.n_log_sds
+        ]
+        pm.Potential(
+            "log_likelihood", ops.log_likelihood(tuning.rule, pt.concatenate([parameters, *log_sds]), constants)
+        )
+        if named:
+            size = vector.n_parameters
+            natural = PYTENSOR.product(parameters, vector.to_natural[:size, :size]) if size else parameters
+            values = {name: natural[place] for name, place in vector.places.items()}
+            found = naming.named(design, values, (), PYTENSOR, with_ability=not vector.is_integrated)
+            quantities = [pm.Deterministic(name, value, dims=dims) for name, (dims, value) in found.items()]
+            if guarded:
+                graph.add_coord("observation", range(len(design.data)))
+                guards.add_responses(design.data.score, quantities)
+    return graph
+
+
+def _add_parameters(tuning: Tuning, scales: dict[str, Scales], whitening: Any, numbers: _Numbers) -> Any:
+    """Add the whitened coordinates, and the parameters that they map to."""
+    vector, factors, n_factors = tuning.rule.vector, [pt.zeros(0)], 0
+    for block in tuning.rule.design.effect_blocks:
+        if (name := block.members[0].name) in vector.places:
+            below = np.tril_indices(block.width)
+            factors.append(scales[name].factor[below] if block.correlation else scales[name].sds)
+            n_factors += len(below[0]) if block.correlation else block.width
+    coordinates = Coordinates(guards.add_whitened(vector.n_parameters), pt.concatenate(factors), whitening)
+    mapped = WhiteningMap(vector.n_parameters, n_factors).on(coordinates)
+    parameters, log_density = mapped.parameters, mapped.log_density[0]
+    if tuning.shear is not None:
+        parameters, change = tuning.shear.apply(
+            parameters, {name: its.sds for name, its in scales.items()}, numbers.vector
+        )
+        log_density += change
+    pm.Potential("effects_prior_and_jacobian", log_density)
+    return pm.Deterministic(PARAMETERS, parameters, dims="coordinate")
+
+
+def _add_coefficient_priors(rule: Rule, parameters: Any, numbers: _Numbers) -> None:
+    """One potential for each form of prior, however many variables use it."""
+    by_form: dict[Prior, list[PriorGroup]] = {}
+    for variable in rule.design.coefficients:
+        for place in rule.vector.places[variable.name]:
+            for group in variable.prior_groups:
+                by_form.setdefault(group.form, []).append(group._replace(at=place[group.at]))
+    for number, (form, groups) in enumerate(by_form.items(), start=1):
+        at, location, scale = (
+            np.concatenate([getattr(g, field) for g in groups]) for field in ("at", "location", "scale")
+        )
+        standard = (parameters[at] - numbers.vector(location)) * numbers.vector(1 / scale)
+        log_density = pm.logp(getattr(pm, form.distribution).dist(**form.parameters), standard).sum()
+        pm.Potential(f"coefficient_prior_{number}", log_density - numbers.scalar(np.log(scale).sum()))

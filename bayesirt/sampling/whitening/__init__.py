@@ -1,0 +1,1 @@
+"""The change of coordinates that makes the posterior nearly a standard normal."""

@@ -1,0 +1,200 @@
+"""A rough posterior mode, around which the tuned graph whitens. Its errors cost speed, never accuracy."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import optimize
+
+from bayesirt.families.base import IDENTITY
+from bayesirt.marginal.rules import Rule
+from bayesirt.model.priors import Prior
+from bayesirt.model.variables import EffectBlock, Effects
+
+_ROUNDS = 4
+_STEP = 1e-3  # for finite differences, in conditional posterior SDs
+_STARTS_PER_CLASS = 12
+# Chains also start in modes this close to the best in log density, so that R-hat shows if they matter.
+_RIVAL_DEFICIT = 3.0
+_MAX_RIVALS = 2
+
+
+@dataclass(frozen=True)
+class Block:
+    """Positions in the sampler's vector that share a prior SD, or one variable's coefficients."""
+
+    index: np.ndarray
+    group: EffectBlock | None = None
+    effects: Effects | None = None
+    column: int = 0  # among the terms of `effects`
+
+    @property
+    def prior(self) -> Prior | float:
+        assert self.effects is not None
+        return self.effects.sds[self.column]
+
+    @property
+    def place_in_group(self) -> int:
+        return (
+            0 if self.group is None or self.effects is None else self.group.terms[self.effects.name].start + self.column
+        )
+
+    @property
+    def n_correlated_before(self) -> int:
+        return self.place_in_group if self.group is not None and self.group.correlation else 0
+
+
+def blocks_of(rule: Rule) -> list[Block]:
+    """One block for each variable of coefficients and for each term of an effect. A group's terms stay together."""
+    places, blocks = rule.vector.places, []
+    for variable in rule.vector.variables:
+        group = rule.design.block_of(variable.name)
+        if group is None:
+            blocks.append(Block(places[variable.name].ravel()))
+        elif variable is group.members[0]:
+            blocks += [
+                Block(places[member.name][:, column :: member.width].ravel(), group, member, column)
+                for member in group.members
+                for column in range(member.width)
+            ]
+    return blocks
+
+
+@dataclass(frozen=True)
+class Surface:
+    """The log posterior near a point, with every prior replaced by a normal one."""
+
+    rule: Rule
+    x: np.ndarray
+    prior_mean: np.ndarray
+    prior_sd: np.ndarray
+    curvature: np.ndarray  # the diagonal of the likelihood's, roughly
+    # Explicit persons are nudged a posterior SD each way, in place of averaging over them. At their bare
+    # modes they would be too alike, and the discriminations would grow without bound.
+    nudge: np.ndarray | None = None
+
+    @property
+    def scale(self) -> np.ndarray:
+        return 1 / np.sqrt(self.curvature + self.prior_sd**-2)
+
+    def log_likelihood(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        if self.nudge is None:
+            return self.rule(x)
+        (up, d_up), (down, d_down) = self.rule(x + self.nudge), self.rule(x - self.nudge)
+        return (up + down) / 2, (d_up + d_down) / 2
+
+    def log_posterior(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self.log_likelihood(x)
+        standard = (x - self.prior_mean) / self.prior_sd
+        return value - 0.5 * np.sum(standard**2), gradient - standard / self.prior_sd
+
+    def bend(self, direction: np.ndarray) -> np.ndarray:
+        """Minus the log-likelihood's Hessian, times a direction."""
+        step = _STEP / max(np.abs(direction / self.scale).max(), 1e-100)
+        ahead, behind = (self.log_likelihood(self.x + sign * step * direction)[1] for sign in (1, -1))
+        return (behind - ahead) / (2 * step)
+
+    def probed(self, blocks: list[Block], rng: np.random.Generator) -> "Surface":
+        """With the curvature measured afresh, a whole block at a time along random signs."""
+        curvature = np.zeros(len(self.x))
+        singles = np.arange(self.rule.vector.n_parameters, len(self.x))[:, None]
+        small = [part for b in blocks for part in (b.index[:, None] if len(b.index) <= 8 else [b.index])]
+        for index in (*small, *singles):
+            repeats = 1 if len(index) == 1 else 4
+            for _ in range(repeats):
+                direction = np.zeros(len(self.x))
+                direction[index] = rng.choice([-1.0, 1.0], len(index)) * self.scale[index]
+                curvature[index] += self.bend(direction)[index] / direction[index] / repeats
+        return replace(self, curvature=np.abs(curvature))
+
+    def climbed(self) -> "Surface":
+        """At the nearest mode."""
+        scale, (height, _) = self.scale, self.log_posterior(self.x)
+
+        def descent(step: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.log_posterior(self.x + scale * step)
+            return (height - value if np.isfinite(value) else 1e12), -gradient * scale
+
+        options = {"maxiter": 400, "gtol": 1e-3, "ftol": 1e-11}
+        found = optimize.minimize(descent, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
+        return replace(self, x=self.x + scale * found.x)
+
+
+def _typical_sd(block: Block) -> float:
+    assert block.effects is not None
+    if not isinstance(block.prior, Prior):
+        return block.prior
+    low, high = block.prior.quantile(np.array([0.01, 0.5]))
+    return float(min(max(block.effects.units[block.column], low), high))
+
+
+def _first_surface(rule: Rule, blocks: list[Block]) -> Surface:
+    vector = rule.vector
+    mean, sd = np.zeros(vector.size), np.ones(vector.size)
+    for variable in rule.design.coefficients:
+        for group in variable.prior_groups:
+            places = vector.places[variable.name][:, group.at]
+            mean[places], sd[places] = group.location, group.scale
+    for block in blocks:
+        if block.effects is not None:
+            sd[block.index] = _typical_sd(block)
+    start = np.clip(0, mean - sd, mean + sd)
+    slopes = rule.design.items.parameters.get("discrimination")
+    if slopes is not None and slopes.link is IDENTITY and "discrimination_coef" in vector.places:
+        # At slopes of 0 nothing tells up from down, and the gradient vanishes.
+        start[vector.places["discrimination_coef"]] = mean[vector.places["discrimination_coef"]]
+    if vector.n_log_sds:
+        log_sds = slice(vector.n_parameters, None)
+        low, middle, high = np.log(rule.design.latent.effects[0].sds[0].quantile(np.array([0.16, 0.5, 0.84])))  # type: ignore[union-attr]
+        mean[log_sds], sd[log_sds], start[log_sds] = middle, (high - low) / 2, np.clip(0, low - 3, high)
+    return Surface(rule, start, mean, sd, np.ones(len(mean)))
+
+
+def _settled(surface: Surface, blocks: list[Block], rng: np.random.Generator) -> Surface:
+    """Alternate between the mode and the effects' SDs."""
+    personal = np.zeros(len(surface.x))
+    for block in blocks:
+        if block.effects is not None and block.effects.personal:
+            personal[block.index] = rng.choice([-1.0, 1.0], len(block.index))
+    for _ in range(_ROUNDS):
+        surface = surface.probed(blocks, rng)
+        surface = replace(surface, nudge=personal * surface.scale if personal.any() else None).climbed()
+        sd = surface.prior_sd.copy()
+        for block in blocks:
+            if block.effects is not None and isinstance(block.prior, Prior):
+                # MacKay's update, with one more level of typical size so that it cannot reach zero.
+                informed = np.sum(1 - (surface.scale[block.index] / sd[block.index]) ** 2)
+                squares = np.sum(surface.x[block.index] ** 2) + (_typical_sd(block) / 2) ** 2
+                sd[block.index] = min(np.sqrt(squares / (informed + 1)), block.prior.quantile(0.9999))
+        surface = replace(surface, prior_sd=sd)
+    return surface.probed(blocks, rng).climbed()
+
+
+def _aligned(other: Surface, best: Surface) -> Surface:
+    """A mode with its classes in the order nearest to the best one's."""
+    vector, x = best.rule.vector, other.x.copy()
+    places = [*vector.places.values(), np.arange(vector.n_parameters, len(x))[:, None]]
+    by_class = np.hstack([place for place in places if len(place) == vector.design.classes])
+    x[by_class] = x[by_class][optimize.linear_sum_assignment(best.x[by_class] @ x[by_class].T, maximize=True)[1]]
+    return replace(other, x=x)
+
+
+def find_modes(rule: Rule) -> list[Surface]:
+    """The posterior's mode, from the data alone. A mixture's is the best of many starts, and close rivals follow."""
+    rng, blocks, vector = np.random.default_rng(0), blocks_of(rule), rule.vector
+    surface = _settled(_first_surface(rule, blocks), blocks, rng)
+    if vector.design.classes == 1:
+        return [surface]
+    # From a symmetric start that was the one-class fit. Every start now pulls its classes apart at random.
+    apart = np.zeros(len(surface.x))
+    for variable in vector.variables:
+        if variable.classes != "shared":
+            apart[vector.places[variable.name]] = 1
+    apart *= np.minimum(surface.prior_sd, 1)
+    starts = (
+        replace(surface, x=surface.x + apart * rng.normal(size=len(apart))).climbed()
+        for _ in range(_STARTS_PER_CLASS * vector.design.classes)
+    )
+    heights = {round(start.log_posterior(start.x)[0], 1): start for start in starts}
+    top, *others = sorted(heights, reverse=True)
+    rivals = [_aligned(heights[height], heights[top]) for height in others if 0.15 < top - height < _RIVAL_DEFICIT]
+    return [_settled(heights[top], blocks, rng), *rivals[:_MAX_RIVALS]]
