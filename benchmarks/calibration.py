@@ -22,7 +22,7 @@ import bayesirt as irt
 from bayesirt.families.arrays import NUMPY
 from bayesirt.model import naming
 from bayesirt.model.predictors import Rows, log_class_priors
-from bayesirt.results.summaries import flattened
+from bayesirt.model.values import flattened
 from benchmarks.common import Checks
 
 SETTINGS = {"chains": 2, "draws": 400, "cores": 1}

@@ -60,7 +60,7 @@ def graph(model):
         if "discrimination" in design.spec.formulas:
             slope = jnp.exp(items("log_slope", sample("slope_mean", dist.Normal().expand((*lead, 1))), 0.5, (*lead, m)))
 
-        if design.own.width == 2:
+        if design.latent.residual.width == 2:
             sd, factor = sample("sds", dist.HalfNormal(1.5).expand((2,))), sample("factor", dist.LKJCholesky(2, 2.0))
             numpyro.deterministic("correlation", factor[1, 0])
             ability = (
@@ -69,7 +69,9 @@ def graph(model):
                 @ np.array([np.ones(m), codes(data.item_table["mode"])])
             )
         else:
-            ability = standard("person_z", n) * (sample("sd", dist.HalfNormal(1.5)) if design.own.estimated[0] else 1)
+            ability = standard("person_z", n) * (
+                sample("sd", dist.HalfNormal(1.5)) if design.latent.residual.estimated[0] else 1
+            )
             ability += linear("ability")
             if "ability_school_effect" in design.variables:
                 school = codes(data.person_table["school"])
@@ -82,12 +84,12 @@ def graph(model):
                 linear("membership", (classes,)), 0
             )
             numpyro.factor("y", jax.nn.logsumexp(joint, 0).sum())
-        elif design.spec.family == "graded":
+        elif design.spec.families == "graded":
             steps = jnp.pad(-jnp.cumsum(jnp.exp(standard("log_gaps", m, 3)), 1), ((0, 0), (1, 0)))
             steps = jnp.pad(steps - steps.mean(1, keepdims=True), ((0, 0), (1, 1)), constant_values=((0, 0), (50, -50)))
             above, below = (jax.nn.sigmoid(logit + steps[np.arange(m), y + k]) for k in (0, 1))
             numpyro.factor("y", jnp.log(above - below).sum())
-        elif design.extras:
+        elif "guessing" in design.items.parameters:
             guessing = jax.nn.sigmoid(sample("guess_mean", dist.Normal(-1.4, 0.5)) + effects("guess", 0.5, m))
             sample("y", dist.Bernoulli(guessing + (1 - guessing) * jax.nn.sigmoid(logit)), obs=y)
         else:

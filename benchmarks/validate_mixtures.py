@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment, minimize
 
 import bayesirt as irt
 from bayesirt import datasets
+from bayesirt.marginal.rules import rule_for
 from benchmarks.common import Checks, real_data, reference
 
 check = Checks()
@@ -25,7 +26,7 @@ def accuracy(assigned: pd.Series, truth: np.ndarray) -> float:
 def best_mode() -> None:
     """Climbing the likelihood from the posterior mean ends at mirt's best maximum, not at a lower one."""
     data, best = real_data("verbagg.csv"), reference("verbagg_mixture_rasch")["log_likelihood"]
-    likelihood = Likelihood.of(irt.mixture(irt.rasch(data, easiness="0 + item")).design)
+    likelihood = rule_for(irt.mixture(irt.rasch(data, easiness="0 + item")).design)
     for seed in range(1, 6):
         fit = irt.mixture(irt.rasch(data)).fit(seed=seed, progressbar=False)
         mean = fit.idata.posterior.mean(("chain", "draw"))

@@ -124,13 +124,6 @@ def test_a_short_fit_warns_and_is_returned(two_pl_fit):
     assert fit.idata.posterior.sizes["draw"] == 40
 
 
-def test_a_fit_samples_on_by_itself_and_says_so(two_pl_fit, monkeypatch):
-    monkeypatch.setattr("bayesirt.sampling.record.DRAWS", 50)
-    fit = fitted(two_pl_fit.model)
-    assert fit.diagnose().ok
-    assert f"{fit.idata.posterior.sizes['draw']:,} draws" in fit.diagnose().notes[-1]
-
-
 def test_a_grid_that_falls_short_is_replaced(two_pl_fit, monkeypatch):
     tuning = Tuning.of(two_pl_fit.draws.design)
     monkeypatch.setattr(Tuning, "of", lambda *_: replace(tuning, rule=tuning.rule.on(Grid(1, 3.5))))

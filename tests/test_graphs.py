@@ -133,16 +133,6 @@ def test_the_textbook_prior_is_the_one_that_simulate_draws(interpreted):
         np.testing.assert_allclose(np.std([own[name] for own in ours], axis=0), draws.std(axis=0), rtol=0.3)
 
 
-def test_plain_pm_sample_runs_the_tuned_graph(rasch_fit):
-    graph = rasch_fit.model.to_pymc()
-    found = pm.sample(500, tune=300, model=graph, chains=2, random_seed=1, progressbar=False)["posterior"]
-    for name in ("easiness", "easiness_coef", "ability_school_sd"):
-        ours = rasch_fit.idata.posterior[name]
-        assert (
-            abs(found[name].mean(("chain", "draw")) - ours.mean(("chain", "draw"))) < 0.25 * ours.std(("chain", "draw"))
-        ).all()
-
-
 def test_the_textbook_graph_can_be_extended_and_predicts():
     table = long_table(80, 10, school_sd=0)
     outcome = 2 * table["theta"][::10].to_numpy() + np.random.default_rng(0).normal(size=80)

@@ -2,7 +2,11 @@
 
 import gzip
 import json
+import os
+import subprocess
+import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numba
@@ -16,6 +20,7 @@ from scipy import special, stats
 import bayesirt as irt
 from bayesirt.families.arrays import NUMPY
 from bayesirt.marginal.fast import lanes
+from bayesirt.marginal.fast.interpolated import MAX_ERROR
 from bayesirt.marginal.fast.nodes import Grid
 from bayesirt.marginal.persons import integrate_persons
 from bayesirt.marginal.rules import SampledPersons, SharedGrid, rule_for
@@ -273,4 +278,31 @@ def test_shortcuts_for_many_persons_equal_the_general_kernels(seed, size, builde
     for integrate in (True, False):
         quick, general = (fine_rule(design, integrate, shortcuts) for shortcuts in (True, False))
         x = point(quick, seed, size)
-        np.testing.assert_allclose(np.hstack(quick(x)), np.hstack(general(x)), atol=2e-3, rtol=1e-6)
+        assert quick(x)[0] == pytest.approx(general(x)[0], abs=1500 * MAX_ERROR)
+        np.testing.assert_allclose(quick(x)[1], general(x)[1], atol=2e-3, rtol=1e-6)
+
+
+@pytest.mark.parametrize("builder", [irt.rasch, irt.two_pl])
+@pytest.mark.parametrize("items", [3, 40])
+def test_interpolation_keeps_to_the_error_that_it_claims(builder, items):
+    rule = SharedGrid.of(builder(responses(long_table(1000, items)), "age + (1|person)").design)
+    plain = replace(rule, constants=rule.constants._replace(may_interpolate=0))
+    errors = [abs(rule(x)[0] - plain(x)[0]) for x in (point(rule, seed, 0.4) for seed in range(8))]
+    assert 0 < max(errors) < 1000 * MAX_ERROR
+
+
+def test_the_kernels_stay_within_their_arrays(tmp_path):
+    code = """
+from tests.test_kernels import *
+interpolated = irt.rasch(responses(long_table(999, 7)), "age + (1|person)").design
+for design in (build("mixed formats"), build("2pl"), interpolated):
+    rule = SharedGrid.of(design)
+    assert np.isfinite(rule(point(rule, 0))[0])
+for name in ("formats", "2pl"):
+    rule = SampledPersons.of(build(name))
+    assert np.isfinite(rule(point(rule, 0))[0])
+with pytest.raises(IndexError):
+    numba.njit(lambda x: lanes.sum_of(lanes.load(x, 1)))(np.zeros(lanes.WIDTH))
+"""
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent.parent, env=environment, check=True)

@@ -55,7 +55,7 @@ def test_labels_survive_saving_and_plain_arviz_opens_the_file(odd_fit, tmp_path)
 def test_many_abilities_take_two_bytes_each(two_pl_fit, tmp_path):
     path, ability = two_pl_fit.save(tmp_path / "fit.nc"), two_pl_fit.idata.posterior["ability"]
     assert az.from_netcdf(path)["posterior"]["ability"].encoding["dtype"] == np.int16
-    assert path.stat().st_size < two_pl_fit.idata.nbytes / 5
+    assert path.stat().st_size < 2 * 2 * ability.size + 3e6  # for the abilities and their residuals, and all else
     np.testing.assert_allclose(az.from_netcdf(path)["posterior"]["ability"], ability, atol=1e-4)
 
 

@@ -1,5 +1,6 @@
 """The study tool, and small forms of the long runs that use it."""
 
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,6 +82,15 @@ def test_the_2003_paper_in_small(tmp_path, capsys):
         reproduce_2003.main(["--replications", "2", "--draws", "50", "--output", str(tmp_path)])
     printed = capsys.readouterr().out
     assert all(part in printed for part in ("paper 4", "boy who stayed down", "paper_z", "upper bound"))
+    # Model 4's estimates, each beside the paper's, and the chances that its text derives.
+    estimates = np.array(re.findall(r"(-?\d\.\d\d) +(-?\d\.\d\d) \((\d\.\d\d)\)\n", printed), float)
+    assert len(estimates) == len(reproduce_2003.PAPER)
+    assert (abs(estimates[:, 1] - estimates[:, 0]) < 2.5 * estimates[:, 2] + 0.005).all()
+    chances = np.array(
+        re.findall(r"^(?:average|pupil|item 1|girl|boy)\D*1?\D+(0\.\d+) +(0\.\d+)", printed, re.M), float
+    )
+    assert len(chances) == 8
+    np.testing.assert_allclose(chances[:, 1], chances[:, 0], atol=0.05)
 
 
 def test_the_2000_paper_in_small(tmp_path):

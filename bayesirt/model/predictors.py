@@ -71,7 +71,7 @@ class BlockRows:
             return parts[0]
         # The parts need not have the same leading axes, as when all of one block's items are anchored.
         trailing = (slice(None),) * (-1 - axis)
-        zeros = sum(xp.where(True, 0.0, part[(..., slice(1), *trailing)]) for part in parts)
+        zeros = sum(xp.where(np.array(True), 0.0, part[(..., slice(1), *trailing)]) for part in parts)
         order = np.argsort(np.concatenate([at for _, at in self.parts]))
         return xp.concatenate([part + zeros for part in parts], axis=axis)[(..., order, *trailing)]
 

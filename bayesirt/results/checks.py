@@ -6,38 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesirt.data import names
-from bayesirt.data.labels import combine, code_ids, is_nested
 from bayesirt.data.classical import correlations, rest_scores
-from bayesirt.data.like_fitted import read_like
-from bayesirt.data.names import spelling
-from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
+from bayesirt.errors import ModelError
 from bayesirt.families.arrays import NUMPY
-from bayesirt.formula.encoding import require_columns
-from bayesirt.formula.syntax import label
-from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
-from bayesirt.marginal.integral import Population
-from bayesirt.marginal.persons import integrate_persons
-from bayesirt.model import naming
-from bayesirt.model.build import build_design
-from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
-from bayesirt.model.priors import Prior
-from bayesirt.model.quantities import ItemValues, in_table_order
+from bayesirt.model.predictors import Rows, log_class_priors
 from bayesirt.model.simulation import draw_scores, in_class, pick
-from bayesirt.model.values import Values, count, flattened, slices, taken
-from bayesirt.model.variables import EffectBlock, Effects
+from bayesirt.model.values import taken
 from bayesirt.progress import with_progress
 from bayesirt.results.draws import Draws
-from bayesirt.results.summaries import describe, interval, labelled
-from bayesirt.sampling.classes import item_differences
-from bayesirt.sampling.diagnostics import convergence
 from bayesirt.results.items import chosen_items
-from bayesirt.results.scoring import persons
 from bayesirt.results.joint import Joint
 from bayesirt.results.persons import ability_draws, ability_names
-
+from bayesirt.results.scoring import persons
+from bayesirt.results.summaries import describe, interval, labelled
 
 DRAWS = 500
 MAX_PAIRED_ITEMS = 500
@@ -74,9 +55,7 @@ def _both(
     """A statistic of the data and of a replicate, at each draw."""
     scores = draws.design.data.score
     with np.errstate(invalid="ignore", divide="ignore"):
-        pairs = [
-            (statistic(draw, scores), statistic(draw, replicate)) for draw, replicate in _replicates(draws, seed)
-        ]
+        pairs = [(statistic(draw, scores), statistic(draw, replicate)) for draw, replicate in _replicates(draws, seed)]
     return np.array([pair[0] for pair in pairs]), np.array([pair[1] for pair in pairs])
 
 
@@ -189,14 +168,20 @@ def raw_scores(draws: Draws, alpha: float, ci_prob: float, seed: int | None) -> 
     answered, table = data.counts("person") > 0, data.table("person")
 
     def histogram(scores: np.ndarray) -> np.ndarray:
-        return np.bincount(np.bincount(data.person, points[data.item, scores], len(answered)).astype(int)[answered], minlength=top + 1)
+        return np.bincount(
+            np.bincount(data.person, points[data.item, scores], len(answered)).astype(int)[answered], minlength=top + 1
+        )
 
     replicated = []
     for sample in with_progress(range(len(joint)), "Replicating"):
         values, member = taken(joint.values, sample), joint.member[sample]
-        for block in (block for block in design.effect_blocks if block.members[0].personal and not design.latent.has_fixed_persons):
+        for block in (
+            block for block in design.effect_blocks if block.members[0].personal and not design.latent.has_fixed_persons
+        ):
             (effects,) = block.members
-            values |= block.from_standard(values, rng.normal(size=(design.copies(effects), len(effects.levels), effects.width)))
+            values |= block.from_standard(
+                values, rng.normal(size=(design.copies(effects), len(effects.levels), effects.width))
+            )
         if design.classes > 1:
             member = pick(log_class_priors(design, values, NUMPY, table).T, rng)
         replicated.append(histogram(draw_scores(rows, values, member, rng)))
@@ -226,7 +211,9 @@ def reliability(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
             scores[f"class_{at + 1}"].to_numpy() if design.classes > 1 else 1.0
         )
         weights /= weights.sum()
-        true, reported = (side - (side @ weights)[..., None] for side in (true_abilities[:, at], scores[name].to_numpy()))
+        true, reported = (
+            side - (side @ weights)[..., None] for side in (true_abilities[:, at], scores[name].to_numpy())
+        )
         found.append(((true * reported) @ weights) ** 2 / ((true**2 @ weights) * (reported**2 @ weights) + 1e-300))
     return labelled(
         describe(np.transpose(found), ci_prob, "reliability").set_axis(pd.Index(columns, name="parameter")),

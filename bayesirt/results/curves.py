@@ -23,7 +23,9 @@ class Curves:
         self.abilities = self.joint.abilities()
         values = draws.flat(DRAWS)
         shape = (count(values), design.classes, len(design.data.items))
-        self._predictors = {name: np.broadcast_to(value, shape) for name, value in item_predictors(design, values).items()}
+        self._predictors = {
+            name: np.broadcast_to(value, shape) for name, value in item_predictors(design, values).items()
+        }
         low, high = np.quantile(self.abilities, [0.001, 0.999])
         self.grid = np.linspace(min(low, -2.0), max(high, 2.0), 61)
 

@@ -39,7 +39,8 @@ def equation(design: Design) -> str:
         lines.append(which + family.equation.format(logit=f"{scaled} + easiness"))
     lines += [f"{_linear_name(design, name)} ~ {text}" for name, text in spec.formulas.items()]
     lines += [
-        f"{name} is fixed" + ("" if isinstance(value, pd.Series) else f" at {value:g}") for name, value in spec.fixed.items()
+        f"{name} is fixed" + ("" if isinstance(value, pd.Series) else f" at {value:g}")
+        for name, value in spec.fixed.items()
     ]
     return "\n".join(lines)
 
@@ -75,7 +76,9 @@ def model_facts(design: Design) -> dict[str, str]:
         f"{name} ({len(as_labels[name])} levels)" if name in as_labels else describe(columns[name]) for name in names
     ]
     groups = dict.fromkeys(
-        f"{e.group} ({len(e.levels):,} levels)" for e in design.effects if not (design.latent.has_fixed_persons and e.name == RESIDUAL)
+        f"{e.group} ({len(e.levels):,} levels)"
+        for e in design.effects
+        if not (design.latent.has_fixed_persons and e.name == RESIDUAL)
     )
     centres = [
         f"{term.encoding.labels[at]} = {origin:.4g}"

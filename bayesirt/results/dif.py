@@ -5,37 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayesirt.data import names
-from bayesirt.data.labels import combine, code_ids, is_nested
-from bayesirt.data.classical import correlations, rest_scores
-from bayesirt.data.like_fitted import read_like
-from bayesirt.data.names import spelling
-from bayesirt.errors import ConvergenceWarning, DataError, ModelError, ignoring, listing, warn
-from bayesirt.families.arrays import NUMPY
+from bayesirt.data.labels import code_ids
+from bayesirt.errors import ConvergenceWarning, ModelError, warn
 from bayesirt.formula.encoding import require_columns
-from bayesirt.formula.syntax import label
-from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
-from bayesirt.marginal.integral import Population
-from bayesirt.marginal.persons import integrate_persons
 from bayesirt.model import naming
 from bayesirt.model.build import build_design
 from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
-from bayesirt.model.priors import Prior
-from bayesirt.model.quantities import ItemValues, in_table_order
-from bayesirt.model.simulation import draw_scores, in_class, pick
-from bayesirt.model.values import Values, count, flattened, slices, taken
-from bayesirt.model.variables import EffectBlock, Effects
-from bayesirt.progress import with_progress
+from bayesirt.model.predictors import at_items, discrimination_from, evaluate
 from bayesirt.results.draws import Draws
-from bayesirt.results.summaries import describe, interval, labelled
-from bayesirt.sampling.classes import item_differences
-from bayesirt.sampling.diagnostics import convergence
+from bayesirt.results.joint import Joint
+from bayesirt.results.summaries import describe, labelled
 from bayesirt.sampling.record import Request
 from bayesirt.sampling.run import run
-from bayesirt.results.joint import Joint
-
 
 MAX_GROUPS = 20
 _DRAWS = 2000
@@ -89,7 +70,11 @@ def _table(draws: Draws, by: str, size: float, probability: float, ci_prob: floa
             "skig,sk->sig", np.broadcast_to(value, (*shape[:2], shape[2] * shape[3])).reshape(shape), shares
         )
 
-    easiness, slope, ability = pooled("easiness"), discrimination_from(design, pooled("discrimination")), joint.abilities()
+    easiness, slope, ability = (
+        pooled("easiness"),
+        discrimination_from(design, pooled("discrimination")),
+        joint.abilities(),
+    )
     counts = np.bincount(
         data.item.astype(np.int64) * len(levels) + group[data.person], minlength=shape[2] * shape[3]
     ).reshape(shape[2:])

@@ -107,7 +107,9 @@ class Draws:
                 members.append(draw_classes(integral.membership, class_rng).astype(np.int8))
 
         def by_chain(parts: list[np.ndarray]) -> np.ndarray:
-            return np.concatenate(parts, axis=-1).reshape(self.shape[0], -1, *parts[0].shape[1:-1], len(self.design.data.persons))
+            return np.concatenate(parts, axis=-1).reshape(
+                self.shape[0], -1, *parts[0].shape[1:-1], len(self.design.data.persons)
+            )
 
         drawn = by_chain(residuals) if self.saved_residuals is None else self.saved_residuals
         return Persons({RESIDUAL: drawn}, self.stride, by_chain(members) if members else None)
@@ -125,7 +127,9 @@ class Draws:
         draws = {"chain": np.arange(self.shape[0]), "draw": np.arange(self.shape[1])[::stride]}
         used = {dim for dims, _ in variables.values() for dim in dims}
         coords = {dim: labels.to_numpy() for dim, labels in naming.coordinates(self.design).items() if dim in used}
-        return xr.Dataset({name: (("chain", "draw", *dims), value) for name, (dims, value) in variables.items()}, draws | coords)
+        return xr.Dataset(
+            {name: (("chain", "draw", *dims), value) for name, (dims, value) in variables.items()}, draws | coords
+        )
 
     def observations(self) -> dict[str, Any]:
         """The coordinates of the responses."""
@@ -143,10 +147,12 @@ class Draws:
             reported, free = self.named(self.values), free_draws(design, self.values, None, self.rng("free"))
         else:
             reported, free = with_persons, free_draws(design, self.complete, self.persons.member, self.rng("free"))
-        # The order is the reader's: coefficients, what the user added, the other results, and last what only PyMC needs.
+        # In the reader's order: coefficients, what the user added, the other results, and what only PyMC needs.
         first = [variable.name for variable in design.coefficients if variable.name not in design.items.series]
         posterior = self.dataset(reported | free).assign(self.extra)
-        return xr.DataTree.from_dict({"posterior": posterior[list(dict.fromkeys([*first, *self.extra, *posterior]))], **groups})
+        return xr.DataTree.from_dict(
+            {"posterior": posterior[list(dict.fromkeys([*first, *self.extra, *posterior]))], **groups}
+        )
 
 
 def draw_classes(membership: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -2,38 +2,16 @@
 
 import numpy as np
 import xarray as xr
-from scipy.sparse.linalg import splu
 
-from bayesirt.data import names
-from bayesirt.data.labels import combine, code_ids, is_nested
-from bayesirt.data.classical import correlations, rest_scores
-from bayesirt.data.like_fitted import read_like
-from bayesirt.data.names import spelling
-from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
-from bayesirt.families.arrays import NUMPY
-from bayesirt.formula.encoding import require_columns
-from bayesirt.formula.syntax import label
-from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
-from bayesirt.marginal.integral import Population
-from bayesirt.marginal.persons import integrate_persons
-from bayesirt.model import naming
-from bayesirt.model.build import build_design
-from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
+from bayesirt.errors import ModelError
+from bayesirt.model.predictors import Rows
 from bayesirt.model.priors import Prior
-from bayesirt.model.quantities import ItemValues, in_table_order
-from bayesirt.model.simulation import draw_scores, in_class, pick
-from bayesirt.model.values import Values, count, flattened, slices, taken
-from bayesirt.model.variables import EffectBlock, Effects
+from bayesirt.model.simulation import draw_scores
+from bayesirt.model.values import slices
 from bayesirt.progress import with_progress
 from bayesirt.results.draws import Draws
-from bayesirt.results.summaries import describe, interval, labelled
-from bayesirt.sampling.classes import item_differences
-from bayesirt.sampling.diagnostics import convergence
 from bayesirt.results.joint import Joint
 from bayesirt.results.loo import pointwise
-
 
 MAX_GROUP_BYTES = 1_500_000_000
 
@@ -67,7 +45,9 @@ def log_prior(draws: Draws) -> xr.Dataset:
         found[variable.name] = total
     for effects in (effects for effects in design.effects if effects.estimated.any()):
         priors = ((j, prior) for j, prior in enumerate(effects.sds) if isinstance(prior, Prior))
-        found[effects.sd_name] = sum(prior.log_density(values[effects.sd_name][..., j]).sum(axis=2) for j, prior in priors)
+        found[effects.sd_name] = sum(
+            prior.log_density(values[effects.sd_name][..., j]).sum(axis=2) for j, prior in priors
+        )
     for block in design.effect_blocks:
         if block.correlation is not None:
             log_determinant = 2 * np.log(np.diagonal(block.correlation_factor(values)[:, :, 0], 0, 2, 3)).sum(axis=2)

@@ -43,7 +43,9 @@ class Joint:
     @classmethod
     def in_one_class(cls, design: Design, values: dict[str, np.ndarray]) -> "Joint":
         n_samples, n_persons = count(values), len(design.data.persons)
-        return cls(design, values, np.broadcast_to(0, (n_samples, n_persons)), np.broadcast_to(1.0, (n_samples, 1, n_persons)))
+        return cls(
+            design, values, np.broadcast_to(0, (n_samples, n_persons)), np.broadcast_to(1.0, (n_samples, 1, n_persons))
+        )
 
     def __len__(self) -> int:
         return count(self.values)

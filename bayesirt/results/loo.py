@@ -9,36 +9,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesirt.data import names
-from bayesirt.data.labels import combine, code_ids, is_nested
-from bayesirt.data.classical import correlations, rest_scores
-from bayesirt.data.like_fitted import read_like
-from bayesirt.data.names import spelling
-from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
-from bayesirt.families.arrays import NUMPY
-from bayesirt.formula.encoding import require_columns
+from bayesirt.data.labels import combine, is_nested
+from bayesirt.errors import DataError, ModelError, ignoring, warn
 from bayesirt.formula.syntax import label
-from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
-from bayesirt.marginal.integral import Population
 from bayesirt.marginal.persons import integrate_persons
-from bayesirt.model import naming
-from bayesirt.model.build import build_design
 from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
-from bayesirt.model.priors import Prior
-from bayesirt.model.quantities import ItemValues, in_table_order
-from bayesirt.model.simulation import draw_scores, in_class, pick
-from bayesirt.model.values import Values, count, flattened, slices, taken
-from bayesirt.model.variables import EffectBlock, Effects
+from bayesirt.model.predictors import Rows
+from bayesirt.model.simulation import in_class
+from bayesirt.model.values import slices
 from bayesirt.progress import with_progress
 from bayesirt.results.draws import Draws
-from bayesirt.sampling.classes import item_differences
-from bayesirt.sampling.diagnostics import convergence
 from bayesirt.results.joint import Joint
 from bayesirt.results.persons import integration_draws
 from bayesirt.results.scoring import require_population
-
 
 _MANY = 40_000_000  # responses times draws, beyond which the draws are thinned
 _MIN_DRAWS = 400

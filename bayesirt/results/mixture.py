@@ -6,34 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesirt.data import names
-from bayesirt.data.labels import combine, code_ids, is_nested
-from bayesirt.data.classical import correlations, rest_scores
-from bayesirt.data.like_fitted import read_like
-from bayesirt.data.names import spelling
-from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
-from bayesirt.families.arrays import NUMPY
-from bayesirt.formula.encoding import require_columns
-from bayesirt.formula.syntax import label
-from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
-from bayesirt.marginal.integral import Population
-from bayesirt.marginal.persons import integrate_persons
 from bayesirt.model import naming
-from bayesirt.model.build import build_design
-from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
-from bayesirt.model.priors import Prior
-from bayesirt.model.quantities import ItemValues, in_table_order
-from bayesirt.model.simulation import draw_scores, in_class, pick
-from bayesirt.model.values import Values, count, flattened, slices, taken
-from bayesirt.model.variables import EffectBlock, Effects
-from bayesirt.progress import with_progress
+from bayesirt.model.values import count
 from bayesirt.results.draws import Draws
-from bayesirt.results.summaries import describe, interval, labelled
+from bayesirt.results.summaries import describe, labelled
 from bayesirt.sampling.classes import item_differences
-from bayesirt.sampling.diagnostics import convergence
-
 
 
 def class_differences(draws: Draws, ci_prob: float) -> pd.DataFrame:
@@ -43,7 +20,9 @@ def class_differences(draws: Draws, ci_prob: float) -> pd.DataFrame:
             items = pd.Index(["(all items)"]) if name == "shift" else design.data.items
             described = [True] if name == "shift" else items.isin(design.items.having(name))
             labels = pd.DataFrame({"item": items, "parameter": name, "classes": f"{second + 1} - {first + 1}"})
-            tables.append(labels.join(describe(differences, ci_prob)).assign(p_positive=(differences > 0).mean(axis=0))[described])
+            tables.append(
+                labels.join(describe(differences, ci_prob)).assign(p_positive=(differences > 0).mean(axis=0))[described]
+            )
     columns = ["item", "parameter", "classes", "mean", "sd", "lower", "upper", "p_positive"]
     return labelled((pd.concat(tables) if tables else pd.DataFrame(columns=columns)).set_index("item"), ci_prob)
 

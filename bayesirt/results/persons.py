@@ -3,35 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from bayesirt.data import names
-from bayesirt.data.labels import combine, code_ids, is_nested
-from bayesirt.data.classical import correlations, rest_scores
-from bayesirt.data.like_fitted import read_like
-from bayesirt.data.names import spelling
-from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
-from bayesirt.families.arrays import NUMPY
-from bayesirt.formula.encoding import require_columns
-from bayesirt.formula.syntax import label
-from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
+from bayesirt.data.labels import combine
 from bayesirt.marginal.integral import Population
 from bayesirt.marginal.persons import integrate_persons
-from bayesirt.model import naming
-from bayesirt.model.build import build_design
+from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
-from bayesirt.model.priors import Prior
-from bayesirt.model.quantities import ItemValues, in_table_order
-from bayesirt.model.simulation import draw_scores, in_class, pick
+from bayesirt.model.predictors import abilities, evaluate
 from bayesirt.model.values import Values, count, flattened, slices, taken
-from bayesirt.model.variables import EffectBlock, Effects
-from bayesirt.progress import with_progress
 from bayesirt.results.draws import Draws
 from bayesirt.results.summaries import describe, interval, labelled
-from bayesirt.sampling.classes import item_differences
-from bayesirt.sampling.diagnostics import convergence
-from bayesirt.marginal.rules import obstacle_to_integration
-
 
 # Draws used where each costs a pass over the responses at many points.
 SLOW_DRAWS = 1000
@@ -48,7 +28,9 @@ def population(design: Design, values: Values) -> Population:
     """The normal distribution with the mean and variance of the fitted persons' prior, class by class."""
     table, n_samples = design.data.table("person"), count(values)
     ability, spread = design.person_level("ability"), design.predictors["spread"]
-    columns = sorted((ability.columns | spread.columns | design.predictors["membership"].columns) & design.person_columns)
+    columns = sorted(
+        (ability.columns | spread.columns | design.predictors["membership"].columns) & design.person_columns
+    )
     cell, rows = combine([table[name] for name in columns], len(table))
     cells = table.iloc[rows]
     frame = design.latent.by_trait(cells)
@@ -56,7 +38,9 @@ def population(design: Design, values: Values) -> Population:
     parts = []
     for chunk in slices(n_samples, design.classes * len(frame)):
         part, shape = taken(values, chunk), (chunk.stop - chunk.start, design.classes)
-        mean, log_spread, logits = (np.broadcast_to(evaluate(linear, part), (*shape, len(linear.offset))) for linear in linears)
+        mean, log_spread, logits = (
+            np.broadcast_to(evaluate(linear, part), (*shape, len(linear.offset))) for linear in linears
+        )
         weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         weights *= np.bincount(cell) / len(cell) / weights.sum(axis=1, keepdims=True)
         share = weights.sum(axis=-1)
@@ -73,7 +57,9 @@ def ability_names(design: Design) -> list[str]:
     """The column of each ability that a person has."""
     if design.classes > 1:
         return [f"ability_{k}" for k in range(1, design.classes + 1)]
-    return ["ability"] if design.latent.traits is None else [f"ability_{trait}" for trait in design.latent.traits.levels]
+    return (
+        ["ability"] if design.latent.traits is None else [f"ability_{trait}" for trait in design.latent.traits.levels]
+    )
 
 
 def by_person(design: Design, array: np.ndarray) -> np.ndarray:

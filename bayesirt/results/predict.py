@@ -96,7 +96,9 @@ def _predictor(design: Design, name: str, values: Values, frame: pd.DataFrame, a
                 moved = np.arange(effects.width) == 0 if effects.labels[0] == "Intercept" else 1
                 mean = mean + asked.at_sd[term.variable] * (effects.sd_values(values) * moved) @ slopes.T
             else:
-                loadings[block] = (slopes * is_unknown[:, None]) @ block.factor(values)[..., block.terms[effects.name], :]
+                loadings[block] = (slopes * is_unknown[:, None]) @ block.factor(values)[
+                    ..., block.terms[effects.name], :
+                ]
     return _Normal(mean, loadings)
 
 
@@ -111,7 +113,9 @@ def _class_weights(joint: Joint, frame: pd.DataFrame, asked: _Asked) -> np.ndarr
     return np.where(at >= 0, joint.membership[..., at], prior)
 
 
-def _points(design: Design, normals: dict[str, _Normal], fixed: dict[str, Any]) -> Iterator[tuple[dict[str, Any], float]]:
+def _points(
+    design: Design, normals: dict[str, _Normal], fixed: dict[str, Any]
+) -> Iterator[tuple[dict[str, Any], float]]:
     """Values of the predictors with their weights, taking one after another given those before."""
     reads_ability = any(family.reads_ability for family in design.items.families)
     name = next((name for name in normals if name not in ("ability", "easiness")), "ability" if reads_ability else None)

@@ -8,35 +8,13 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from bayesirt.data import names
-from bayesirt.data.labels import combine, code_ids, is_nested
-from bayesirt.data.classical import correlations, rest_scores
-from bayesirt.data.like_fitted import read_like
-from bayesirt.data.names import spelling
-from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
-from bayesirt.families.arrays import NUMPY
-from bayesirt.formula.encoding import require_columns
-from bayesirt.formula.syntax import label
-from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
-from bayesirt.marginal.integral import Population
-from bayesirt.marginal.persons import integrate_persons
-from bayesirt.model import naming
-from bayesirt.model.build import build_design
-from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
-from bayesirt.model.priors import Prior
+from bayesirt.errors import ModelError, listing
 from bayesirt.model.quantities import ItemValues, in_table_order
-from bayesirt.model.simulation import draw_scores, in_class, pick
-from bayesirt.model.values import Values, count, flattened, slices, taken
-from bayesirt.model.variables import EffectBlock, Effects
-from bayesirt.progress import with_progress
+from bayesirt.model.values import count, flattened, slices
 from bayesirt.results.draws import Draws
-from bayesirt.results.summaries import describe, interval, labelled
-from bayesirt.sampling.classes import item_differences
-from bayesirt.sampling.diagnostics import convergence
 from bayesirt.results.persons import ability_draws, ability_names
+from bayesirt.results.summaries import describe, labelled
 from bayesirt.results.tables import effects_of
-
 
 
 class Levels(NamedTuple):
@@ -99,5 +77,10 @@ def ranks(draws: Draws, group: str, parameter: str | None, ci_prob: float) -> pd
     parts = (rankdata(-levels.values[part], "min", axis=1).astype(np.int32) for part in slices(*levels.values.shape))
     ranked = np.concatenate(list(parts))
     lower, upper = np.quantile(ranked, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0, method="inverted_cdf")
-    table = {"rank": ranked.mean(axis=0), "rank_lower": lower, "rank_upper": upper, "p_first": (ranked == 1).mean(axis=0)}
+    table = {
+        "rank": ranked.mean(axis=0),
+        "rank_lower": lower,
+        "rank_upper": upper,
+        "p_first": (ranked == 1).mean(axis=0),
+    }
     return labelled(pd.DataFrame(table, levels.labels), ci_prob)

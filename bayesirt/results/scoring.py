@@ -7,36 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesirt.data import names
-from bayesirt.data.labels import combine, code_ids, is_nested
-from bayesirt.data.classical import correlations, rest_scores
+from bayesirt.data.labels import combine
 from bayesirt.data.like_fitted import read_like
 from bayesirt.data.names import spelling
-from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
-from bayesirt.families.arrays import NUMPY
+from bayesirt.errors import DataError, ModelError, listing
 from bayesirt.formula.encoding import require_columns
-from bayesirt.formula.syntax import label
 from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
 from bayesirt.marginal.integral import Population
-from bayesirt.marginal.persons import integrate_persons
-from bayesirt.model import naming
-from bayesirt.model.build import build_design
-from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
-from bayesirt.model.priors import Prior
-from bayesirt.model.quantities import ItemValues, in_table_order
-from bayesirt.model.simulation import draw_scores, in_class, pick
-from bayesirt.model.values import Values, count, flattened, slices, taken
-from bayesirt.model.variables import EffectBlock, Effects
-from bayesirt.progress import with_progress
-from bayesirt.results.draws import Draws
-from bayesirt.results.summaries import describe, interval, labelled
-from bayesirt.sampling.classes import item_differences
-from bayesirt.sampling.diagnostics import convergence
 from bayesirt.marginal.rules import obstacle_to_integration
+from bayesirt.model.design import Design
+from bayesirt.model.predictors import at_items, evaluate
+from bayesirt.model.values import Values, count
+from bayesirt.results.draws import Draws
 from bayesirt.results.persons import integrated_table, integration_draws, population, sampled_table
-
+from bayesirt.results.summaries import labelled
 
 
 def require_population(design: Design, action: str) -> None:
@@ -100,9 +84,14 @@ def score(draws: Draws, new: Any, collateral: bool, ci_prob: float) -> pd.DataFr
     schools = [(term, term.grouping) for term in design.person_level("ability") if term.grouping]
     unseen = {t: by.codes(table) < 0 for t, by in schools if t.variable not in design.latent.variables}
     # Persons who are alike in which schools are unseen, and in what scales those, have the same prior.
-    columns = sorted({name for term in unseen for name in term.encoding.example if name in table} | design.predictors["spread"].columns)
+    columns = sorted(
+        {name for term in unseen for name in term.encoding.example if name in table}
+        | design.predictors["spread"].columns
+    )
     is_stranger = np.any([np.zeros(len(table), dtype=bool), *unseen.values()], axis=0)
-    kind, examples = combine([*unseen.values(), *(pd.factorize(table[name])[0] * is_stranger for name in columns)], len(table))
+    kind, examples = combine(
+        [*unseen.values(), *(pd.factorize(table[name])[0] * is_stranger for name in columns)], len(table)
+    )
     parts = []
     for number, example in enumerate(examples):
         part = replace(design, data=design.data.subset(kind == number, np.ones(len(data.items), dtype=bool)))
@@ -164,7 +153,10 @@ def _with_new_levels(design: Design, values: Values, draws: Draws, folded: list[
         grouping, first = term.grouping.extended(rows[predictor.is_free(rows)]), block.members[0]
         # Each level has a seed of its own, so that it is the same in any batch and in every formula of its block.
         seeds = (zlib.crc32(spelling(level).encode(errors="replace")) for level in grouping.levels[len(first.levels) :])
-        normals = (draws.rng(first.name, seed).normal(size=(count(values), design.copies(first), 1, block.width)) for seed in seeds)
+        normals = (
+            draws.rng(first.name, seed).normal(size=(count(values), design.copies(first), 1, block.width))
+            for seed in seeds
+        )
         drawn = [block.from_standard(values, standard)[term.variable] for standard in normals]
         values[term.variable] = np.concatenate([values[term.variable], *drawn], axis=-1)
         return replace(term, grouping=grouping)

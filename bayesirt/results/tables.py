@@ -1,40 +1,22 @@
 """Tables of coefficients, variances and effects."""
 
-from collections.abc import Hashable, Iterable
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesirt.data import names
-from bayesirt.data.labels import combine, code_ids, is_nested
-from bayesirt.data.classical import correlations, rest_scores
-from bayesirt.data.like_fitted import read_like
-from bayesirt.data.names import spelling
-from bayesirt.errors import DataError, ModelError, ignoring, listing, warn
-from bayesirt.families.arrays import NUMPY
-from bayesirt.formula.encoding import require_columns
-from bayesirt.formula.syntax import label
-from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
-from bayesirt.marginal.integral import Population
-from bayesirt.marginal.persons import integrate_persons
+from bayesirt.data.labels import combine
+from bayesirt.errors import ModelError, listing
 from bayesirt.model import naming
-from bayesirt.model.build import build_design
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import Rows, abilities, at_items, discrimination_from, evaluate, log_class_priors
-from bayesirt.model.priors import Prior
-from bayesirt.model.quantities import ItemValues, in_table_order
-from bayesirt.model.simulation import draw_scores, in_class, pick
-from bayesirt.model.values import Values, count, flattened, slices, taken
-from bayesirt.model.variables import EffectBlock, Effects
-from bayesirt.progress import with_progress
+from bayesirt.model.predictors import evaluate
+from bayesirt.model.values import flattened
+from bayesirt.model.variables import Effects
 from bayesirt.results.draws import Draws
-from bayesirt.results.summaries import describe, interval, labelled
-from bayesirt.sampling.classes import item_differences
+from bayesirt.results.summaries import describe, labelled
 from bayesirt.sampling.diagnostics import convergence
-
 
 _MAX_SPREAD_GROUPS = 20
 _MAX_ADDED_ELEMENTS = 20
@@ -77,7 +59,10 @@ def added(draws: Draws, ci_prob: float) -> pd.DataFrame:
         if array[0, 0].size <= _MAX_ADDED_ELEMENTS:
             cells = product(*(array.get_index(dim) for dim in array.dims[2:]))
             values = array.to_numpy().reshape(*draws.shape, -1).astype(float)
-            entries += [({"parameter": name, "term": ", ".join(map(str, cell))}, values[..., at]) for at, cell in enumerate(cells)]
+            entries += [
+                ({"parameter": name, "term": ", ".join(map(str, cell))}, values[..., at])
+                for at, cell in enumerate(cells)
+            ]
     return _table(draws, ["parameter", "term"], entries, ci_prob)
 
 
@@ -104,7 +89,9 @@ def _spread_sds(draws: Draws, effects: Effects) -> dict[str, np.ndarray]:
 
 def variances(draws: Draws, ci_prob: float) -> pd.DataFrame:
     design, entries = draws.design, []
-    random = [effects for effects in design.effects if not (design.latent.has_fixed_persons and effects.name == RESIDUAL)]
+    random = [
+        effects for effects in design.effects if not (design.latent.has_fixed_persons and effects.name == RESIDUAL)
+    ]
     for effects in random:
         sds, block = _sds(draws, effects), design.block_of(effects.name)
         found = {("sd", term): sds[..., j] for j, term in enumerate(effects.labels)}
@@ -118,7 +105,9 @@ def variances(draws: Draws, ci_prob: float) -> pd.DataFrame:
         for (quantity, term), values in found.items():
             of = block.members if block is not None and quantity == "correlation" else [effects]
             parameter = ", ".join(dict.fromkeys(member.parameter for member in of))
-            entries += _entries({"parameter": parameter, "group": effects.group, "term": term, "quantity": quantity}, values)
+            entries += _entries(
+                {"parameter": parameter, "group": effects.group, "term": term, "quantity": quantity}, values
+            )
     return _table(draws, ["parameter", "group", "term", "quantity"], entries, ci_prob)
 
 
@@ -138,7 +127,10 @@ def effects(draws: Draws, group: str, ci_prob: float) -> pd.DataFrame:
     for variable in effects_of(draws.design, group):
         values = flattened(draws.persons.effects if variable.personal else draws.values)[variable.name]
         for k in range(values.shape[1]):
-            labels: dict[str, Any] = {"parameter": variable.parameter, "term": np.tile(variable.labels, len(variable.levels))}
+            labels: dict[str, Any] = {
+                "parameter": variable.parameter,
+                "term": np.tile(variable.labels, len(variable.levels)),
+            }
             labels |= {naming.CLASS: k + 1} if values.shape[1] > 1 else {}
             table = describe(values[:, k], ci_prob).assign(p_positive=(values[:, k] > 0).mean(axis=0))
             tables.append(pd.DataFrame(labels).join(table).set_axis(variable.levels.repeat(variable.width)))

@@ -111,8 +111,9 @@ def parameter_draws(
         yield labels[kept], flat if kept.all() else flat[..., kept]
 
 
-def _weakest_sd(design: Design, table: pd.DataFrame) -> str:
-    sds = table[table.index.str.startswith(tuple(effects.sd_name for effects in design.effects))]
+def _weakest_sd(design: Design, table: pd.DataFrame, extra: xr.Dataset | None) -> str:
+    added = () if extra is None else map(str, extra)
+    sds = table[table.index.str.startswith((*(effects.sd_name for effects in design.effects), *added))]
     return str((sds if len(sds) else table)["ess_bulk"].fillna(0).idxmin())
 
 
@@ -155,13 +156,13 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset, extra: xr.D
     if divergences:
         problems.append(
             f"{divergences:,} draws diverged, so part of the posterior may be missed. The usual cause is a weakly "
-            f"informed parameter; {_weakest_sd(design, table)} is the first to look at. Raise target_accept, "
+            f"informed parameter; {_weakest_sd(design, table, extra)} is the first to look at. Raise target_accept, "
             "or give it a tighter prior."
         )
     if bfmi < MIN_BFMI:
         notes.append(
             f"E-BFMI is {bfmi:.2f}, below {MIN_BFMI}: the sampler is slow to reach the tails, most likely of "
-            f"{_weakest_sd(design, table)}. Compare a longer run, or give it a tighter prior."
+            f"{_weakest_sd(design, table, extra)}. Compare a longer run, or give it a tighter prior."
         )
     if saturated > MAX_SATURATED * statistics["energy"].size:
         notes.append(f"{saturated:,} draws reached the largest tree depth. That costs time, not accuracy.")

@@ -1,0 +1,1 @@
+"""What is computed from a fit's draws: tables, persons, scoring, prediction, checks and comparison."""

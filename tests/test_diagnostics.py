@@ -1,0 +1,66 @@
+"""What a fit says of itself after several runs."""
+
+from dataclasses import replace
+
+import arviz as az
+import numpy as np
+import pytest
+
+import bayesirt as irt
+from bayesirt.marginal.rules import SharedGrid
+from bayesirt.sampling import run
+from bayesirt.sampling.diagnostics import convergence
+from bayesirt.sampling.tuned import PARAMETERS
+from tests.helpers import fitted, responses
+
+
+def with_a_stray_chain(monkeypatch, in_runs):
+    """In those runs, the first chain sits 3 SDs off in one parameter, as if in another mode."""
+    original, traces = run.sample, []
+
+    def sample(target, settings, seed):
+        traces.append(trace := original(target, settings, seed))
+        if len(traces) in in_runs:
+            trace.draws[PARAMETERS][0, :, -1] += 3 * trace.draws[PARAMETERS][..., -1].std()
+        return trace
+
+    monkeypatch.setattr(run, "sample", sample)
+    monkeypatch.setattr(run, "MAX_DRAWS", 2000)
+    return traces
+
+
+def test_a_longer_run_is_judged_on_its_own_draws(base, monkeypatch):
+    traces = with_a_stray_chain(monkeypatch, in_runs=range(9))
+    with pytest.warns(irt.ConvergenceWarning, match="chains disagree"):
+        fit = fitted(irt.rasch(responses(base)))
+    assert [trace.statistics.sizes["draw"] for trace in traces] == [1000, 2000]
+    assert fit.idata.sample_stats["energy"].equals(traces[-1].statistics["energy"])
+
+
+def test_a_mode_that_only_an_earlier_run_found_is_still_reported(base, monkeypatch):
+    with_a_stray_chain(monkeypatch, in_runs=[1])
+    with pytest.warns(irt.ConvergenceWarning, match=r"run 1 sampled another mode.*i10"):
+        fit = fitted(irt.rasch(responses(base)))
+    assert fit.diagnose().table["r_hat"].max() < 1.01
+
+
+def test_an_integral_that_stays_inaccurate_is_a_problem(base, monkeypatch):
+    monkeypatch.setattr(SharedGrid, "refined", lambda *_: None)
+    with pytest.warns(irt.ConvergenceWarning, match="could not be made accurate"):
+        assert not fitted(irt.rasch(responses(base))).diagnose().ok
+
+
+def test_tail_ess_ignores_the_width_of_intervals():
+    draws = np.cumsum(np.random.default_rng(0).normal(size=(4, 300, 1)), axis=1) % 7
+    expected = min(az.ess((draws[..., 0] <= np.quantile(draws, q)) * 1.0, method="mean") for q in (0.05, 0.95))
+    for width in (0.5, 0.99):
+        with az.rc_context({"stats.ci_prob": width}):
+            assert convergence(draws)["ess_tail"].item() == pytest.approx(expected)
+
+
+def test_a_run_that_is_only_short_leaves_no_problem(base, monkeypatch):
+    original = run.Request.first_settings
+    monkeypatch.setattr(run.Request, "first_settings", lambda request: replace(original(request), draws=60))
+    fit = fitted(irt.rasch(responses(base)))
+    assert fit.diagnose().ok
+    assert f"{fit.idata.posterior.sizes['draw']:,} draws" in fit.diagnose().notes[-1]
