@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 OK, BAD_INPUT, FAILED_DIAGNOSTICS, INTERRUPTED = 0, 2, 3, 130
 _FIT, _REPORT = "fit.nc", "report.html"
 _TABLES = ("coefficients", "variances", "items", "persons", "diagnostics")
+_NOT_CSV = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".sav", ".dta", ".json", ".jsonl", ".tsv", ".gz", ".nc")
 _CLASS_TABLES = ("classes", "class_shares", "class_differences")
+
+
+def _file_or_stdout(text: str) -> Path:
+    return Path("/dev/stdout" if text == "-" else text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     score = commands.add_parser("score", help="score new persons with a saved fit")
     score.add_argument("fit", type=Path, metavar="FIT.nc")
     score.add_argument("data", type=Path, metavar="DATA", help="laid out like the fitted data")
-    score.add_argument("-o", "--output", type=Path, required=True, metavar="SCORES.csv")
+    score.add_argument("-o", "--output", type=_file_or_stdout, required=True, metavar="SCORES.csv")
     score.add_argument("--no-collateral", action="store_true", help="use the responses alone")
     reading = score.add_mutually_exclusive_group()
     reading.add_argument("--encoding", default="utf-8-sig", help="that of DATA, if it is text")
@@ -50,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
 
     report = commands.add_parser("report", help="write the HTML report of a saved fit")
     report.add_argument("fit", type=Path, metavar="FIT.nc")
-    report.add_argument("-o", "--output", type=Path, required=True, metavar="REPORT.html")
+    report.add_argument("-o", "--output", type=_file_or_stdout, required=True, metavar="REPORT.html")
     report.add_argument("--persons", action="store_true", help="list individual persons")
     report.set_defaults(run=_report)
     for command in (fit, score, report):
@@ -157,6 +162,10 @@ def _score(arguments: argparse.Namespace) -> "irt.Fit":
 
     _protect([arguments.fit, arguments.data, arguments.spec], [arguments.output])
     _protect_saved_fit(arguments.output)
+    if arguments.output.suffix.lower() in _NOT_CSV:
+        raise irt.DataError(
+            f"Scores are written as CSV, which {arguments.output} would not be taken for. Name it .csv."
+        )
     fit = irt.load(arguments.fit)
     new: Any = (
         SpecFile.read(arguments.spec).responses(arguments.data)

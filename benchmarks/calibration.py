@@ -65,7 +65,10 @@ def from_textbook_graph(case: str, seed: int) -> tuple[irt.Responses, xr.Dataset
 
 def quantities(design, values: dict, lead: tuple) -> dict[str, np.ndarray]:
     """What is ranked. In a mixture none of it depends on the classes' labels."""
-    found, data = {name: own for name, (_, own) in naming.named(design, values, lead).items()}, design.data
+    found, data = (
+        {name: it.value for name, it in naming.named(design, values, lead, with_ability=True).items()},
+        design.data,
+    )
     sds = [effects.sd_name for effects in design.effects if effects.sd_name in found]
     if design.classes == 1:
         log_p = Rows.of_responses(design).log_probabilities(values)[..., 0, np.arange(len(data)), data.score]

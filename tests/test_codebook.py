@@ -289,3 +289,49 @@ def test_raters_are_not_taken_for_schools(column):
 def test_keywords_of_the_wrong_type(keywords):
     with pytest.raises(irt.DataError):
         wide(RIGHT, **keywords)
+
+
+AS_ASKED = (RATINGS + 1).assign(i2=5 - RATINGS["i2"])  # 1 to 5, and i2 is worded the other way
+
+
+@pytest.mark.filterwarnings("ignore::bayesirt.DataWarning")
+@pytest.mark.parametrize("fitted_with", [{"reverse": ["i2"]}, {"scores": {"i2": [5, 4, 3, 2, 1]}}])
+def test_an_item_is_reversed_once(fitted_with):
+    fit = stand_in_fit(irt.graded(wide(AS_ASKED, **fitted_with)))
+    ways = [wide(AS_ASKED), wide(AS_ASKED, reverse=["i2"]), wide(RATINGS + 1, scores=range(1, 6), reverse=[])]
+    ways += [wide(RATINGS + 1, reverse=[])] * ("reverse" in fitted_with)
+    for new in ways:
+        pd.testing.assert_frame_equal(fit.score(new), fit.persons())
+        assert_scores(irt.graded(new, anchors=fit.items()).data, RATINGS)
+
+
+@pytest.mark.filterwarnings("ignore::bayesirt.DataWarning")
+def test_a_reversal_in_doubt_is_asked_for():
+    fit = stand_in_fit(irt.graded(wide(AS_ASKED, reverse=["i2"])))
+    with pytest.raises(irt.DataError, match="i2 is reversed in the fit, but reverse= lists only others"):
+        fit.score(wide(AS_ASKED, reverse=["i3"]))
+    in_words = (AS_ASKED - 1).map(WORDS.__getitem__)
+    with pytest.raises(irt.DataError, match="i2 is reversed in the fit, and has other codes"):
+        fit.score(wide(in_words, scores=WORDS))
+    pd.testing.assert_frame_equal(fit.score(wide(in_words, scores=WORDS, reverse=["i2"])), fit.persons())
+
+
+@pytest.mark.filterwarnings("ignore::bayesirt.DataWarning")
+def test_a_key_does_not_inherit_a_reversal():
+    fit = stand_in_fit(irt.rasch(wide(RIGHT.assign(i2=1 - RIGHT["i2"]), reverse=["i2"])))
+    pd.testing.assert_frame_equal(fit.score(wide(OPTIONS, key=KEY)), fit.persons())
+
+
+@pytest.mark.filterwarnings("ignore::bayesirt.DataWarning")
+def test_anchors_with_merged_categories_keep_their_direction():
+    merged = {1: 0, 2: 1, 3: 1, 4: 2, 5: 3}
+    first = wide(AS_ASKED, scores=merged, reverse=["i2"])
+    bank = stand_in_fit(irt.graded(first)).items()
+    for new in (wide(AS_ASKED), wide(AS_ASKED, scores=merged)):
+        assert_same_responses(irt.graded(new, anchors=bank).data, first)
+
+
+@pytest.mark.parametrize("keywords", [{"missing": {"i1": [9]}}, {"omitted": [[8, 9]]}, {"reverse": {"i1": False}}])
+def test_codes_by_item_are_refused_where_one_list_is_meant(keywords):
+    with pytest.raises(irt.DataError, match="takes one list"):
+        wide(RATINGS, **keywords)

@@ -184,3 +184,32 @@ def test_an_spss_files_metadata_is_not_copied_for_each_column(tmp_path, monkeypa
 def test_frame_keywords_of_the_wrong_kind(read, keywords):
     with pytest.raises(irt.DataError, match=next(iter(keywords))):
         read(RIGHT.to_csv(), person="person", **keywords)
+
+
+def test_stray_quotes_swallow_no_rows(read):
+    notes = np.where(np.arange(30) == 3, '"tall', np.where(np.arange(30) == 9, '6 ft 2"', "none"))
+    text = RIGHT.assign(note=notes).to_csv(quoting=csv.QUOTE_NONE, quotechar=None)
+    with pytest.raises(irt.DataError, match="quotation mark in line 5"):
+        read(text, person="person", items=list(RIGHT))
+    quoted = RIGHT.assign(note="one,\ntwo").to_csv()
+    assert_same_responses(read(quoted, person="person", items=list(RIGHT)), CLEAN)
+
+
+def test_a_file_with_a_header_is_scored_by_a_fit_of_one_without(read, tmp_path):
+    shuffled = RIGHT[list(RIGHT)[::-1]]
+    fit = stand_in_fit(irt.rasch(read(RIGHT.to_csv(header=False), names=["person", *RIGHT], person="person")))
+    for text in (shuffled.to_csv(), RIGHT.to_csv(header=False)):
+        (tmp_path / "new.csv").write_text(text)
+        pd.testing.assert_frame_equal(fit.score(tmp_path / "new.csv"), fit.persons())
+
+
+def test_scoring_says_what_it_makes_of_a_file_unlike_the_fitted_one(read, tmp_path):
+    fit = stand_in_fit(irt.rasch(read(RIGHT.to_csv() + "pilot,1,1,1,1,1,0\n", person="person", skipfooter=1)))
+    with pytest.warns(irt.DataWarning, match="rows that were skipped"):
+        assert "pilot" in fit.score(tmp_path / "a.csv").index
+    fit = stand_in_fit(irt.rasch(read(RIGHT.to_csv(), person="person")))
+    with pytest.warns(irt.DataWarning, match="numbered from 0"):
+        fit.score(RIGHT.reset_index(drop=True))
+    RIGHT.rename_axis(None).to_csv(tmp_path / "new.csv")
+    pd.testing.assert_frame_equal(fit.score(tmp_path / "new.csv"), fit.persons())
+    np.testing.assert_allclose(fit.score(RIGHT.loc["p3"].to_dict())["ability"], fit.persons().loc["p3", "ability"])

@@ -246,3 +246,16 @@ def test_score_gives_what_persons_gave(kind, tmp_path):
         np.testing.assert_allclose(found[["ability", "ability_sd"]], expected[["ability", "ability_sd"]], atol=1e-5)
 
     check()
+
+
+@pytest.mark.parametrize("header", ["school code", "school_name", "SchoolID"])
+def test_a_longer_name_for_an_absent_group_is_refused(fit, header):
+    with pytest.raises(irt.DataError, match=f"{header!r} for 'school'"):
+        fit.score(PUPIL.rename(columns={"school": header}))
+
+
+def test_a_dummy_in_other_codes_is_refused():
+    table = TABLE.assign(girl=(TABLE["gender"] == "F").astype(int))
+    fit = stand_in_fit(irt.rasch(responses(table), "girl + (1|person)"))
+    with pytest.raises(irt.DataError, match=r"'girl' was 0 or 1 .* holds 2"):
+        fit.score(table.assign(girl=table["girl"] + 1))

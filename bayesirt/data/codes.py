@@ -109,6 +109,15 @@ class Scale:
         top = len(self.labels) - 1
         return (*[0] * top, 1) if self.is_nominal else tuple(range(top + 1))
 
+    @property
+    def runs_down(self) -> bool:
+        """Whether the scale was reversed, or was stated with its numbers from the highest to the lowest."""
+        codes = [code for code in self.scores if not isinstance(code, str)]
+        if self.is_reversed or self.is_nominal or len(codes) < max(len(self.scores), 2):
+            return self.is_reversed
+        scores = [self.scores[code] for code in sorted(codes)]
+        return self.options is None and scores[0] > scores[-1] and scores == sorted(scores, reverse=True)
+
     def mirrored(self) -> "Scale":
         """The same categories in the opposite order."""
         top = len(self.labels) - 1
@@ -133,6 +142,11 @@ def label_of(codes: list[Code], score: int) -> Code:
     return " or ".join(map(str, codes)) if codes else f"score {score}"
 
 
+def codes_in(label: Code) -> list[Code]:
+    """The reverse of `label_of`."""
+    return [as_code(part) for part in label.split(" or ")] if isinstance(label, str) else [label]
+
+
 @dataclass(frozen=True)
 class Rules:
     """What the user's keywords say of the codes, item by item."""
@@ -142,6 +156,7 @@ class Rules:
     reverse: frozenset[Hashable] = frozenset()
     missing: tuple[Code | None, ...] = ()
     omitted: tuple[Code | None, ...] = ()
+    states_reverse: bool = False  # whether reverse= was given, if only as an empty list
 
     @classmethod
     def of(
@@ -156,6 +171,10 @@ class Rules:
         omitted: Any = None,
     ) -> "Rules":
         """Read the keywords. Where the items `are_columns`, a key may follow their order."""
+        for keyword, value in (("missing", missing), ("omitted", omitted), ("reverse", reverse)):
+            if isinstance(value, Mapping) or any(isinstance(entry, list | set | dict) for entry in listed(value)):
+                what = "items" if keyword == "reverse" else "codes, which hold for all items"
+                raise DataError(f"{keyword}= takes one list of {what}. Got {value!r}.")
         stated = _stated_scales(items, scores)
         if key is not None and scores is not None and not _is_by_item(scores):
             raise DataError("Give key= or scores=, not both, unless scores= names the items that the key leaves out.")
@@ -166,7 +185,7 @@ class Rules:
         if clash := [item for item, right in keys.items() if set(right) & {*lacking, *skipped}]:
             raise DataError(f"The key of items {listing(clash)} is a code in missing= or omitted=.")
         mirrored = frozenset(items[at] for at in names.require(items, listed(reverse), "items, as reverse= has,"))
-        return cls(stated, keys, mirrored, lacking, skipped)
+        return cls(stated, keys, mirrored, lacking, skipped, states_reverse=reverse is not None)
 
     @cached_property
     def _blank_keys(self) -> frozenset[Code]:
@@ -209,7 +228,7 @@ def mentioned(keywords: Mapping[str, Any]) -> tuple[list[Hashable], frozenset[Co
     for given, is_by_item in ((key, isinstance(key, Mapping | pd.Series)), (scores, _is_by_item(scores))):
         items += list(given.keys()) if is_by_item else []
         codes += [code for own in (dict(given).values() if is_by_item else listed(given)) for code in listed(own)]
-    return items, frozenset(map(as_code, codes))
+    return [item for item in items if isinstance(item, Hashable)], frozenset(map(as_code, codes))
 
 
 def _is_run(codes: list[Any]) -> bool:

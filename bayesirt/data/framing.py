@@ -15,7 +15,7 @@ from bayesirt.data.codes import Code, as_code, folded, is_blank
 from bayesirt.data.grid import Grid
 from bayesirt.data.layouts import FileLayout
 from bayesirt.data.names import caseless, respelled_header
-from bayesirt.errors import DataError, listing
+from bayesirt.errors import DataError, listing, warn
 
 _HEADER_SEARCH = 50  # rows that may stand above the header
 _SAMPLED_ROWS = 200
@@ -80,6 +80,7 @@ def find_frame(path: Path, grid: Grid, layout: FileLayout, expected: Expected) -
     frame = Frame(header, columns, body, has_row_names)
     body = _without_strays(path, grid, frame, layout, expected)
     _check_widths(path, grid, top, body, has_row_names, layout)
+    _refuse_swallowed_lines(path, grid, body)
     if top is not None and len(again := body[(grid.cells[body] == grid.cells[top]).all(axis=1)]) and expected.person:
         raise DataError(f"Line {again[0] + 1} of {path} repeats the header. Leave it out with skiprows=[{again[0]}].")
     if expected.is_wide and not expected.person and not has_row_names:
@@ -194,6 +195,12 @@ def _without_strays(path: Path, grid: Grid, frame: Frame, layout: FileLayout, ex
     above = _count_strays(grid, frame, rows, inner, expected)
     below = _count_strays(grid, frame, rows[above:][::-1], inner, expected)
     if expected.is_like_fitted and above <= len(layout.skiprows or ()) and below <= (layout.skipfooter or 0):
+        is_top_kept = np.isin(rows[above:], layout.skiprows or ()).any() and min(layout.skiprows or [0]) > 0
+        if is_top_kept or below < (layout.skipfooter or 0):
+            warn(
+                f"The fitted file had rows that were skipped. In {path} the rows in their places look like persons, "
+                "and are scored. If they are not, read it with skiprows= or skipfooter=, and score that."
+            )
         return rows[above : len(rows) - below]
 
     def refuse(strays: np.ndarray, keyword: str, without: str) -> None:
@@ -237,6 +244,21 @@ def _count_strays(grid: Grid, frame: Frame, rows: np.ndarray, inner: np.ndarray,
         if all(is_stray(row, others, usual) for row in rows[:count]):
             return count
     return 0
+
+
+def _refuse_swallowed_lines(path: Path, grid: Grid, body: np.ndarray) -> None:
+    """Two stray quotes in one column make a single cell of all the lines between them, and leave every width right."""
+    if grid.sep is None or grid.widths is None or (per_line := int(np.median(grid.widths[body])) - 1) < 2:
+        return
+    sep = grid.sep
+    suspects = [
+        at for at, text in enumerate(grid.raw) if "\n" in text and text.count(sep) == per_line * text.count("\n")
+    ]
+    if suspects and len(rows := body[np.isin(grid.cells[body], suspects).any(axis=1)]):
+        raise DataError(
+            f"A quotation mark in line {rows[0] + 1} of {path} is closed only in a later line, so the rows between "
+            "would be lost in one cell. Remove the stray marks."
+        )
 
 
 def _check_widths(

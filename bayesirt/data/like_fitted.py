@@ -13,7 +13,7 @@ from bayesirt.data.assemble import assemble
 from bayesirt.data.codebook import Codebook
 from bayesirt.data.codes import MISSING, Rules, Scale, as_code, is_blank, is_spreadsheet_error
 from bayesirt.data.framing import Expected
-from bayesirt.data.layouts import TableLayout
+from bayesirt.data.layouts import FileLayout, TableLayout
 from bayesirt.data.responses import Responses
 from bayesirt.data.settling import adopted
 from bayesirt.data.stacking import Stacked, as_frame, stack_long, stack_wide
@@ -24,6 +24,7 @@ _ADVICE = (
     "The fit knows only the codes of its own data. Correct these, or read the new data yourself, "
     "with missing=, omitted=, scores= or key= for them, and score that."
 )
+_SAVED_INDEX = "unnamed_1"  # a first column without a header, as pandas and R write their index
 _NO_CELL = "\0"  # the code of the row that stands for a person without responses
 
 
@@ -45,6 +46,12 @@ def conformed(fitted: Responses, uses: Uses, frame: Any) -> pd.DataFrame:
     absent = sorted(used.difference(frame.columns))
     names.refuse_near_columns(absent, set(frame.columns).difference(known), typos=True)
     columns = {name: _as_numbers(frame[name]) for name in uses.numbers if name in frame}
+    for name, column in columns.items():
+        if len(beyond := column[(column < 0) | (column > 1)]) and set(fitted.column(name).unique()) == {0, 1}:
+            raise DataError(
+                f"Column {name!r} was 0 or 1 in the fitted data, but holds {listing(beyond.unique())}. "
+                "Code it as it was coded there."
+            )
     for name in sorted(used.intersection(uses.labels, frame.columns)):
         columns[name] = names.respelled(fitted.column(name).dropna().unique().tolist(), frame[name])
         if broken := [value for value in columns[name].unique() if is_spreadsheet_error(value)]:
@@ -88,10 +95,21 @@ def read_file_like(fitted: Responses, path: str | Path, encoding: str = UTF_8) -
         is_wide=layout.response is None,
         is_like_fitted=True,
     )
-    table = read_table(path, expected, layout.file, encoding=encoding)
+    has_header = layout.file.header is None and _has_items_in_header(fitted, path, encoding)
+    table = read_table(path, expected, FileLayout() if has_header else layout.file, encoding=encoding)
     table = table.astype({name: "string" for name in text if name in table and table[name].dtype == "Int64"})
     has_ids = layout.person_columns and set(layout.person_columns) <= set(table.columns)
     return table if has_ids else without_lines(table)
+
+
+def _has_items_in_header(fitted: Responses, path: str | Path, encoding: str) -> bool:
+    """Whether a file names the fitted columns, though the fitted file had no header."""
+    try:
+        header = read_table(path, Expected(others=tuple(_own_columns(fitted))), encoding=encoding).columns
+    except DataError:
+        return False
+    responses = fitted.items if fitted.layout.response is None else [fitted.layout.response]
+    return any(isinstance(name, str) and name in header for name in responses)
 
 
 def _is_text(column: pd.Series) -> bool:
@@ -137,13 +155,23 @@ def _stack_wide_like(fitted: Responses, frame: pd.DataFrame) -> tuple[Stacked, T
     absent = [name for name in _own_columns(fitted) if name not in frame and name not in frame.index.names]
     names.refuse_near_columns(absent, strangers)
     if set(absent) & set(layout.person_columns):
-        layout = replace(layout, person=None)
+        layout = _without_ids(layout, frame)
+        strangers = [name for name in strangers if name != layout.person]
     columns = [name for name in frame if name in fitted.items]
     if not columns:
         raise DataError(f"None of the columns {listing(frame.columns)} is a fitted item ({listing(fitted.items)}).")
     if strangers and len(columns) < len(fitted.items):
         warn(f"Columns {listing(strangers)} are not fitted items and are not scored. Check their spelling.")
     return stack_wide(as_frame(frame, layout.person_columns), layout, columns), layout
+
+
+def _without_ids(layout: TableLayout, frame: pd.DataFrame) -> TableLayout:
+    """The layout of a wide table that lacks the fitted one's id column."""
+    if _SAVED_INDEX in frame and frame[_SAVED_INDEX].is_unique:
+        return replace(layout, person=_SAVED_INDEX)
+    if frame.index.equals(pd.RangeIndex(len(frame))) and len(frame) > 1:
+        warn(f"There is no column {listing(map(repr, layout.person_columns))}, so the persons are numbered from 0.")
+    return replace(layout, person=None)
 
 
 def _unread(fitted: Responses, new: Responses) -> tuple[pd.DataFrame, TableLayout, Codebook]:

@@ -181,6 +181,12 @@ def refuse_near_columns(absent: Iterable[Hashable], strangers: Iterable[Hashable
         unknown = {caseless(name): name for name in strangers}
         close = ((name, difflib.get_close_matches(caseless(name), unknown, 1, _SIMILAR)) for name in absent)
         misses = [f"{unknown[found[0]]!r} for {name!r}" for name, found in close if found]
+        misses = misses or [
+            f"{other!r} for {name!r}"
+            for name in absent
+            for other in strangers
+            if re.fullmatch(rf"{re.escape(_outline(name))}(id|code|name|no|nr|num(ber)?)", _outline(other))
+        ]
     if misses:
         raise DataError(
             f"Some columns nearly match ones that are expected and absent: {listing(misses)}. "

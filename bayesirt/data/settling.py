@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from bayesirt.data.codebook import MANY_ANSWERS, Answers, Codebook, Tally
-from bayesirt.data.codes import MAX_CATEGORIES, Code, Rules, Scale, as_code
+from bayesirt.data.codes import MAX_CATEGORIES, Code, Rules, Scale, codes_in, label_of
 from bayesirt.data.keys import keyed_scales, option_scale
 from bayesirt.errors import DataError, listing, warn
 
@@ -62,7 +62,6 @@ def settle_for_model(
 
 def adopted(item: Hashable, stated: Scale | None, rules: Rules, reference: Scale, whose: str) -> Scale:
     """An item's scale where anchors or a fit have one. `stated` is that from the user's `rules`, if any."""
-    is_listed = item in rules.reverse
     if reference.is_nominal and (stated is None or stated.options is not None or _is_among(stated, reference)):
         keys = (
             [] if stated is None or stated.options is None else [code for code in stated.scores if stated.scores[code]]
@@ -71,10 +70,16 @@ def adopted(item: Hashable, stated: Scale | None, rules: Rules, reference: Scale
             raise DataError(f"Item {item} has another key here than in {whose}, whose options it must have.")
         return reference
     if stated is None:
-        return reference.mirrored() if is_listed and not reference.is_reversed else reference
-    # A reversal is remembered like any other keyword, unless the stated scores have it already.
-    if reference.is_reversed and not is_listed and not _agree(stated, reference):
-        stated = stated.mirrored()
+        return _directed(item, rules, reference, whose)
+    # A reversal is remembered like any other keyword that is not given. A new key says itself what is right.
+    if reference.is_reversed and not rules.states_reverse and not _agree(stated, reference):
+        if _agree(stated.mirrored(), reference):
+            stated = stated.mirrored()
+        elif stated.options is None:
+            raise DataError(
+                f"Item {item} is reversed in {whose}, and has other codes here. List the items that are to be "
+                "reversed in reverse=, or give reverse=[] if the scores run the right way as they are."
+            )
     if len(stated.labels) == len(reference.labels):
         return stated
     for candidate in (reference, reference.mirrored()):
@@ -83,6 +88,21 @@ def adopted(item: Hashable, stated: Scale | None, rules: Rules, reference: Scale
     raise DataError(
         f"Item {item} has {len(stated.labels)} categories here ({listing(stated.labels, 10)}), and "
         f"{len(reference.labels)} in {whose}. Give scores= with as many."
+    )
+
+
+def _directed(item: Hashable, rules: Rules, reference: Scale, whose: str) -> Scale:
+    """The reference's scale, in the direction that `reverse=` gives if it gives any."""
+    is_listed = item in rules.reverse
+    if not rules.states_reverse or is_listed == reference.runs_down:
+        return reference
+    if is_listed or not rules.reverse:
+        return reference.mirrored() if is_listed or reference.is_reversed else reference
+    if not reference.is_reversed:
+        return reference  # its direction came from scores=, which is remembered
+    raise DataError(
+        f"Item {item} is reversed in {whose}, but reverse= lists only others. List it too. If its codes are "
+        "already reversed in this data, state them from lowest to highest in scores=."
     )
 
 
@@ -131,7 +151,7 @@ def _anchored_options(item: Hashable, labels: tuple[Code | None, ...]) -> Scale:
     if None in labels:
         raise DataError(f"The anchors of item {item} need the columns option_1, option_2, ... and reference.")
     named = tuple(label for label in labels if label is not None)
-    scores = {as_code(code): k for k, label in enumerate(named) for code in (*str(label).split(" or "), label)}
+    scores = {code: k for k, label in enumerate(named) for code in (*codes_in(label), label)}
     return Scale(named, scores, is_stated=True, is_nominal=True)
 
 
@@ -152,16 +172,22 @@ def _origin(sizes: Mapping[Hashable, int], tally: Tally) -> int:
 
 def _labelled(upper: tuple[Code, ...], stated: Scale | None) -> Scale:
     """A scale from the labels of all categories but the lowest, which continues their run."""
-    numbers = _whole(upper)
-    steps = {b - a for a, b in pairwise(numbers)} or {-1 if numbers == [0] else 1}
-    if len(numbers) == len(upper) and steps in ({1}, {-1}):
-        step = steps.pop()
-        labels, is_reversed = (numbers[0] - step, *upper), step < 0
-        return Scale(labels, {label: k for k, label in enumerate(labels)}, is_reversed=is_reversed)
-    others = [] if stated is None else [label for label in stated.labels if label not in upper]
-    lowest = others[0] if len(others) == 1 else "score 0"
-    scores = {label: k for k, label in enumerate((lowest, *upper)) if k or len(others) == 1}
-    scale = Scale((lowest, *upper), scores)
+    known = {} if stated is None else stated.scores
+    # Words that hold an "or" may be one code or several.
+    merged = [
+        codes if all(code in known or isinstance(code, int) for code in codes) else [label]
+        for label, codes in zip(upper, map(codes_in, upper), strict=True)
+    ]
+    scores = {code: k for k, codes in enumerate(merged, start=1) for code in codes}
+    if len(_whole(scores)) == len(scores) and (len(upper) > 1 or len(scores) == 1):
+        for step in (-1,) if list(scores) == [0] else (1, -1):
+            run = [code for codes in merged for code in sorted(_whole(codes), reverse=step < 0)]
+            if all(following - code == step for code, following in pairwise(run)):
+                return Scale((run[0] - step, *upper), {run[0] - step: 0} | scores, is_reversed=step < 0)
+    others = [code for code in known if code not in scores]
+    if len({known[code] for code in others}) != 1:
+        others = []
+    scale = Scale((label_of(others, 0), *upper), dict.fromkeys(others, 0) | scores)
     is_opposed = stated is not None and not _agree(stated, scale) and _agree(stated.mirrored(), scale)
     return replace(scale, is_reversed=is_opposed)
 

@@ -1,6 +1,6 @@
 """From a long or wide table to one entry for each cell that could hold a response."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -47,8 +47,13 @@ def as_frame(table: Any, needed: Sequence[Hashable] = (), optional: Iterable[Has
     """A pandas frame with distinct column names that include `needed`. Those and the `optional` are so spelled."""
     if hasattr(table, "to_arrow") or (hasattr(table, "schema") and not isinstance(table, pd.DataFrame | pd.Series)):
         frame = from_arrow(table.to_arrow() if hasattr(table, "to_arrow") else table)
+    elif isinstance(table, Mapping) and not any(map(pd.api.types.is_list_like, table.values())):
+        frame = pd.DataFrame([table])
     elif pd.api.types.is_list_like(table):
-        frame = table.to_pandas() if hasattr(table, "to_pandas") else pd.DataFrame(table)
+        try:
+            frame = table.to_pandas() if hasattr(table, "to_pandas") else pd.DataFrame(table)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"This {type(table).__name__} is no table: {error}") from error
     else:
         raise DataError(f"A table is needed, such as a DataFrame, not {table!r}.")
     if frame.columns.has_duplicates:

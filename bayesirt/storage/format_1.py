@@ -107,6 +107,7 @@ def _data(old: Document, arrays: Arrays, sizes: list[int]) -> Document:
             "items": entries,
             "options": encode(list(map(folded, options))),
             **{name: encode(own) for name, own in unanswered.items()},
+            "states_reverse": bool(coding["reverse"]),
         },
     }
 

@@ -164,6 +164,7 @@ def _write_codebook(codebook: Codebook, items: pd.Index) -> Document:
         "options": encode(sorted(options, key=repr)),
         "missing": encode(list(rules.missing)),
         "omitted": encode(list(rules.omitted)),
+        "states_reverse": rules.states_reverse,
     }
 
 
@@ -178,6 +179,7 @@ def _read_codebook(document: Document, items: pd.Index) -> Codebook:
         reverse=frozenset(item for item, own in entries.items() if own["reverse"]),
         missing=tuple(decode(document["missing"])),
         omitted=tuple(decode(document["omitted"])),
+        states_reverse=document["states_reverse"],
     )
     return Codebook(rules, {item: _read_scale(own["scale"], options) for item, own in entries.items()})
 
