@@ -12,6 +12,7 @@ from bayesirt.release import __version__ as __version__
 if TYPE_CHECKING:
     from bayesirt import datasets, plot
     from bayesirt.api.builders import (
+        four_pl,
         graded,
         mixed_format,
         mixture,
@@ -41,6 +42,7 @@ __all__ = [
     "Study",
     "compare",
     "datasets",
+    "four_pl",
     "graded",
     "load",
     "mixed_format",

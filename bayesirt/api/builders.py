@@ -117,6 +117,35 @@ def three_pl(
     return _model("three_pl", data, **formulas, guessing=guessing, priors=priors, anchors=anchors)
 
 
+def four_pl(
+    data: Responses,
+    ability: str = PERSONS,
+    easiness: str = ITEMS,
+    discrimination: str = ITEMS,
+    guessing: str | float | pd.Series = ITEMS,
+    ceiling: str | float | pd.Series = ITEMS,
+    *,
+    spread: str | None = None,
+    priors: Priors = None,
+    anchors: pd.DataFrame | None = None,
+) -> Model:
+    """The 4PL, ``P(y = 1) = guessing + (ceiling - guessing) * logistic(discrimination * ability + easiness)``.
+
+    Parameters
+    ----------
+    data, ability, easiness, discrimination, guessing, spread, priors, anchors
+        As in `three_pl`.
+    ceiling : str, float or pandas.Series
+        The upper asymptote, given as `guessing` is.
+
+    Returns
+    -------
+    Model
+    """
+    formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
+    return _model("four_pl", data, **formulas, guessing=guessing, ceiling=ceiling, priors=priors, anchors=anchors)
+
+
 def graded(
     data: Responses,
     ability: str = PERSONS,
