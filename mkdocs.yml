@@ -10,10 +10,12 @@ nav:
   - priors.md
   - mixtures.md
   - ordinal.md
+  - formats.md
   - scales.md
   - results.md
   - diagnostics.md
   - checks.md
+  - pymc.md
   - command-line.md
   - studies.md
   - paper-2003.md

@@ -136,5 +136,20 @@ def mirt() -> None:
         )
 
 
+def other_families() -> None:
+    """The tests compare these likelihoods and modes with mirt's."""
+    known = reference("timss2011_aus_twn_mixed")
+    names = {"2PL": "two_pl", "3PL": "three_pl", "graded": "graded", "gpcm": "generalised_partial_credit"}
+    data = irt.read_responses(reference_path(known["data_file"]), person="person", items=list(known["items"]))
+    default_fit("mixed formats", irt.mixed_format(data, pd.Series(known["item_types"]).map(names)))
+    known = reference("sat12_nominal")
+    key = {item: entry["key"] for item, entry in known["items"].items()}
+    data = irt.read_responses(reference_path(known["data_file"]), person="person", items=list(key), key=key)
+    default_fit("sat12, nominal", irt.nominal(data))
+    default_fit("sat12, 4PL", irt.four_pl(real_data("sat12.csv")))
+    correlated = dict.fromkeys(["easiness", "discrimination"], "1 + (1|i|item)")
+    default_fit("verbal aggression, correlated 2PL", irt.two_pl(real_data("verbagg.csv"), **correlated))
+
+
 if __name__ == "__main__":
-    check.run({"lme4": lme4, "mirt": mirt})
+    check.run({"lme4": lme4, "mirt": mirt, "families": other_families})

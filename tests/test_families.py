@@ -28,6 +28,7 @@ def both(right):
 TEXTBOOK = {
     "two_pl": ({"easiness": 1.0}, both(special.expit(LOGITS[:, 0]))),
     "three_pl": ({"easiness": 1.0, "guessing": 0.2}, both(0.2 + 0.8 * special.expit(LOGITS[:, 0]))),
+    "four_pl": ({"easiness": 1.0, "guessing": 0.2, "ceiling": 0.9}, both(0.2 + 0.7 * special.expit(LOGITS[:, 0]))),
     "graded": (STEPS, -np.diff(special.expit(LOGITS), prepend=1, append=0)),
     "generalised_partial_credit": (STEPS, special.softmax(np.cumsum(np.pad(LOGITS, ((0, 0), (1, 0))), 1), 1)),
     "nominal": (
@@ -50,6 +51,7 @@ def test_probabilities_are_those_of_the_textbook(family):
 # Against mirt
 
 MIRT_NAMES = {"2PL": "two_pl", "3PL": "three_pl", "graded": "graded", "gpcm": "generalised_partial_credit"}
+MIRT_NAMES["4PL"] = "four_pl"
 
 
 def mirt_case(folder, name):
@@ -69,6 +71,7 @@ def mirt_case(folder, name):
     data = irt.read_responses(path, person="person", items=list(items))
     types = known.get("item_types", dict.fromkeys(items, "4PL"))
     names = {"a": "discrimination", "d": "easiness", "d1": "easiness_1", "d2": "easiness_2", "g": "guessing"}
+    names["u"] = "ceiling"
     for item, entry in items.items():
         rows[item] = {names[key]: own["estimate"] for key, own in entry.items() if key in names}
         if types[item] == "gpcm":
@@ -79,7 +82,7 @@ def mirt_case(folder, name):
     return (lambda **given: irt.mixed_format(data, families, **given)), pd.DataFrame.from_dict(rows, "index"), known
 
 
-@pytest.mark.parametrize("name", ["timss2011_aus_twn_mixed", "sat12_nominal", "sat12_nominal_31items"])
+@pytest.mark.parametrize("name", ["timss2011_aus_twn_mixed", "sat12_4pl_loglik", "sat12_nominal", "sat12_nominal_31items"])
 def test_the_likelihood_at_mirts_estimates(reference_data, name):
     build, anchors, known = mirt_case(reference_data, name)
     # With every item anchored, the zero vector is a standard normal population.
@@ -127,6 +130,7 @@ BINARY = TABLE.assign(response=(TABLE["response"] > 1).astype(int))
 MIXED = TABLE.assign(response=np.where(TABLE["target"] == 0, BINARY["response"], TABLE["response"]))
 KEYED = TABLE.assign(response=np.array(list("DBCA"))[TABLE["response"]])
 BUILDERS = {
+    "four_pl": lambda **given: irt.four_pl(responses(BINARY), **given),
     "nominal": lambda **given: irt.nominal(responses(KEYED, key=dict.fromkeys(FORMATS, "A")), **given),
     "mixed_format": lambda **given: irt.mixed_format(responses(MIXED), FORMATS, **given),
 }

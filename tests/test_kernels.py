@@ -51,6 +51,7 @@ MODELS = {
     "mixed graded": lambda d: irt.mixture(irt.graded(d), 2),
     "nominal": lambda d: irt.nominal(d, "position + (1|school/person)", "gender + (1|item)"),
     "mixed nominal": lambda d: irt.mixture(irt.nominal(d), 2, shared=["discrimination"]),
+    "4pl": lambda d: irt.four_pl(d, "gender + (1|person)", ceiling=pd.Series([1, 0.9, np.nan] * 2, d.items)),
     "formats": lambda d: irt.mixed_format(d, FORMATS, "age + (1|person)", discrimination="kind + (1|item)"),
     "mixed formats": lambda d: irt.mixture(irt.mixed_format(d, FORMATS | {"i1": "rasch", "i4": "nominal"}), 2),
     "2pl, correlated": lambda d: irt.two_pl(d, easiness="1 + (1|i|item)", discrimination="1 + (1|i|item)"),
