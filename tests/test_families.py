@@ -82,7 +82,9 @@ def mirt_case(folder, name):
     return (lambda **given: irt.mixed_format(data, families, **given)), pd.DataFrame.from_dict(rows, "index"), known
 
 
-@pytest.mark.parametrize("name", ["timss2011_aus_twn_mixed", "sat12_4pl_loglik", "sat12_nominal", "sat12_nominal_31items"])
+@pytest.mark.parametrize(
+    "name", ["timss2011_aus_twn_mixed", "sat12_4pl_loglik", "sat12_nominal", "sat12_nominal_31items"]
+)
 def test_the_likelihood_at_mirts_estimates(reference_data, name):
     build, anchors, known = mirt_case(reference_data, name)
     # With every item anchored, the zero vector is a standard normal population.

@@ -64,18 +64,18 @@ EXPLICIT = {
     "correlated": lambda d: irt.rasch(d, "age + (1 + kind + seconds|person)", "kind + (1|item)", priors=PRIORS),
     "large blocks": lambda d: irt.graded(responses(rated(d.to_frame())), "(1|school) + (0 + kind||person)"),
     "across formulas": lambda d: irt.two_pl(d, "(1|person)", "seconds + (1 + gender|i|item)", "1 + (1|i|item)"),
-    "sheared 3pl": lambda d: irt.three_pl(d, "(1|person)", "seconds + (1|item)"),
+    "curved 3pl": lambda d: irt.three_pl(d, "(1|person)", "seconds + (1|item)", "1"),
+    "curved 4pl": lambda d: irt.four_pl(d, "(0 + kind|person)", "0 + item", guessing="kind + (1|item)"),
 }
 
 
 @pytest.mark.parametrize("name", EXPLICIT)
 def test_both_graphs_have_one_density_for_the_same_parameters(interpreted, monkeypatch, name):
     """With explicit persons the two graphs differ by a change of variables alone."""
-    monkeypatch.setattr("bayesirt.sampling.whitening.shear._MIN_FREEDOM", 0)
     monkeypatch.setattr("bayesirt.sampling.whitening.factorise._MAX_DENSE", 12 if name == "large blocks" else 500)
     model = EXPLICIT[name](responses(long_table(6, 5, seed=2, schools=2)))
     tuning = Tuning.of(model.design)
-    assert tuning.shear is not None or name != "sheared 3pl"
+    assert (tuning.curves is not None) == name.startswith("curved")
     names = [*model.design.variables, *(e.sd_name for e in model.design.effects if e.estimated.any())]
     names += [block.cor_name for block in model.design.effect_blocks if block.correlation]
     tuned, textbook = Flat(tuned_graph(tuning), names), Flat(model.to_pymc(integrate=False), names)

@@ -109,7 +109,7 @@ class Model(Summarised):
         pymc.Model
         """
         if integrate:
-            graph = tuned_graph(Tuning.of(self._answered(), self._needs_persons).for_users(), guarded=True)
+            graph = tuned_graph(Tuning.of(self._answered(), self._needs_persons, keeps_mode=True), guarded=True)
         else:
             graph = textbook_graph(self.design)
         if self.extension is not None:

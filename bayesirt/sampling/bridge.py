@@ -37,8 +37,8 @@ def _callback(density: Any) -> Any:
 
     @numba.cfunc(int64(uint64, _NUMBERS, _NUMBERS, _NUMBERS, CPointer(int64)), fastmath=False)
     def log_density(size: int, point: Any, gradient_out: Any, value_out: Any, packed: Any) -> int:
-        data = unpack(packed, GraphData)
-        value, gradient = density(numba.carray(point, size), data.whitening, data.likelihood, data.prior_numbers)
+        data, where = unpack(packed, GraphData), numba.carray(point, size)
+        value, gradient = density(where, data.whitening, data.curves, data.likelihood, data.prior_numbers)
         value_out[0] = total = value.item()
         for at in range(len(gradient)):
             gradient_out[at] = gradient[at]

@@ -1,6 +1,6 @@
 """The tuned graph: whitened coordinates, and a compiled likelihood."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,19 +9,20 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayesirt.marginal import ops
-from bayesirt.marginal.fast.boundary import Floats, Packed
+from bayesirt.marginal.fast.boundary import Floats, Packed, pack
 from bayesirt.marginal.rules import TOLERANCE, Rule, rule_for
 from bayesirt.model import naming
 from bayesirt.model.design import Design
 from bayesirt.model.priors import Prior
-from bayesirt.model.variables import Effects, PriorGroup
+from bayesirt.model.variables import PriorGroup
 from bayesirt.sampling import guards
 from bayesirt.sampling.graphs import PYTENSOR, Scales, add_scales, require_double_precision, sd_variable_name
+from bayesirt.sampling.whitening.asymptotes.map import Curves, Straight
+from bayesirt.sampling.whitening.asymptotes.surface import straightened
 from bayesirt.sampling.whitening.factorise import factorise, whitened
 from bayesirt.sampling.whitening.map import Coordinates
-from bayesirt.sampling.whitening.mode import find_modes
-from bayesirt.sampling.whitening.ops import WhiteningMap
-from bayesirt.sampling.whitening.shear import Shear
+from bayesirt.sampling.whitening.mode import blocks_of, find_modes
+from bayesirt.sampling.whitening.ops import CurvedMap, WhiteningMap
 
 PARAMETERS = "parameter_vector"
 # Stricter than after sampling, because that check meets points away from the mode.
@@ -32,6 +33,7 @@ class GraphData(NamedTuple):
     """The tuned graph's `pm.Data`. All that the responses decide is here, so one compilation serves many data sets."""
 
     whitening: Packed
+    curves: Packed
     likelihood: Packed
     prior_numbers: Floats
 
@@ -44,30 +46,27 @@ class Tuning:
     whitening: np.ndarray
     sds: dict[str, np.ndarray]  # at the mode, by free variable
     rivals: list[np.ndarray]  # a mixture's other plausible modes, in whitened coordinates
-    shear: Shear | None
+    curves: Curves | None  # for items with an asymptote
 
     @classmethod
-    def of(cls, design: Design, needs_persons: bool = False) -> "Tuning":
+    def of(cls, design: Design, needs_persons: bool = False, keeps_mode: bool = False) -> "Tuning":
+        """With `keeps_mode` no coefficient is curved, since that Jacobian would move what `pm.find_MAP` finds."""
         require_double_precision()
         surface, *rivals = find_modes(rule_for(design, needs_persons))
         # If no grid will do here, the check after sampling says so.
         rule = surface.rule.refined(surface.x[None], _MODE_TOLERANCE) or surface.rule
-        sds = {}
-        for effects in design.effects:
-            place = rule.vector.places.get(effects.name)
-            for column in range(effects.width):
-                sd = (
-                    np.exp(surface.x[rule.vector.n_parameters :])
-                    if place is None
-                    else surface.prior_sd[place[0, column]]
-                )
-                sds[sd_variable_name(effects, column)] = sd
-        whitening = factorise(surface)
-        return cls(rule, whitening, sds, [whitened(surface, whitening, rival.x) for rival in rivals], Shear.of(surface))
-
-    def for_users(self) -> "Tuning":
-        """Without a shear of fixed items. Its Jacobian would move what `pm.find_MAP` finds off the true mode."""
-        return self if self.shear is None or isinstance(self.shear.variable, Effects) else replace(self, shear=None)
+        blocks = blocks_of(surface.rule)
+        straight = straightened(surface, [block for block in blocks if block.effects or not keeps_mode])
+        values = (surface if straight is None else straight.plain).values
+        sds = {
+            sd_variable_name(effects, column): effects.sd_values(values)[0, :, column]
+            for effects in design.effects
+            for column in range(effects.width)
+        }
+        if straight is not None:
+            return cls(rule, factorise(straight, straight.blocks), sds, [], straight.curves)
+        whitening = factorise(surface, blocks)
+        return cls(rule, whitening, sds, [whitened(surface, whitening, rival.x) for rival in rivals], None)
 
 
 class _Numbers:
@@ -103,15 +102,13 @@ def tuned_graph(tuning: Tuning, named: bool = True, guarded: bool = False) -> pm
     vector, design = tuning.rule.vector, tuning.rule.design
     coords = naming.coordinates(design) | {"coordinate": range(vector.n_parameters)}
     with guards.TunedGraph(coords=coords, check_bounds=False) as graph:
-        numbers, whitening, constants = (
-            _Numbers(),
-            _packed_data("whitening", tuning.whitening),
-            _packed_data("likelihood", tuning.rule.packed),
-        )
+        numbers, constants = _Numbers(), _packed_data("likelihood", tuning.rule.packed)
+        _packed_data("whitening", tuning.whitening)
+        _packed_data("curves", np.zeros(1, np.int64) if tuning.curves is None else pack(tuning.curves))
         scales = {block.members[0].name: add_scales(design, block, numbers.scalar) for block in design.effect_blocks}
         parameters = pt.zeros(0)
         if vector.n_parameters:
-            parameters = _add_parameters(tuning, scales, whitening, numbers)
+            parameters = _add_parameters(tuning, scales, graph)
             _add_coefficient_priors(tuning.rule, parameters, numbers)
         log_sds = [
             pt.log(scales[name].sds).ravel() for name in scales if name not in vector.places and vector.n_log_sds
@@ -131,7 +128,7 @@ def tuned_graph(tuning: Tuning, named: bool = True, guarded: bool = False) -> pm
     return graph
 
 
-def _add_parameters(tuning: Tuning, scales: dict[str, Scales], whitening: Any, numbers: _Numbers) -> Any:
+def _add_parameters(tuning: Tuning, scales: dict[str, Scales], graph: pm.Model) -> Any:
     """Add the whitened coordinates, and the parameters that they map to."""
     vector, factors, n_factors = tuning.rule.vector, [pt.zeros(0)], 0
     for block in tuning.rule.design.effect_blocks:
@@ -139,14 +136,13 @@ def _add_parameters(tuning: Tuning, scales: dict[str, Scales], whitening: Any, n
             below = np.tril_indices(block.width)
             factors.append(scales[name].factor[below] if block.correlation else scales[name].sds)
             n_factors += len(below[0]) if block.correlation else block.width
-    coordinates = Coordinates(guards.add_whitened(vector.n_parameters), pt.concatenate(factors), whitening)
+    coordinates = Coordinates(guards.add_whitened(vector.n_parameters), pt.concatenate(factors), graph["whitening"])
     mapped = WhiteningMap(vector.n_parameters, n_factors).on(coordinates)
     parameters, log_density = mapped.parameters, mapped.log_density[0]
-    if tuning.shear is not None:
-        parameters, change = tuning.shear.apply(
-            parameters, {name: its.sds for name, its in scales.items()}, numbers.vector
-        )
-        log_density += change
+    if tuning.curves is not None:
+        op = CurvedMap(vector.n_parameters, n_factors, len(tuning.curves.handles))
+        curved = op.on(Straight(parameters, coordinates.factors, graph["curves"]))
+        parameters, log_density = curved.parameters, log_density + curved.log_density[0]
     pm.Potential("effects_prior_and_jacobian", log_density)
     return pm.Deterministic(PARAMETERS, parameters, dims="coordinate")
 

@@ -67,7 +67,7 @@ def tables_of(flat: np.ndarray, layout: TableMap, is_integrated: bool) -> Tables
 
 
 @jit
-def _times(matrix: Sparse, vector: np.ndarray) -> np.ndarray:
+def times(matrix: Sparse, vector: np.ndarray) -> np.ndarray:
     out = np.empty(len(matrix.starts) - 1)
     for row in range(len(out)):
         total = 0.0
@@ -78,7 +78,7 @@ def _times(matrix: Sparse, vector: np.ndarray) -> np.ndarray:
 
 
 @jit
-def _add_transposed_times(matrix: Sparse, vector: np.ndarray, out: np.ndarray) -> None:
+def add_transposed_times(matrix: Sparse, vector: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(vector)):
         for at in range(np.uint32(matrix.starts[row]), np.uint32(matrix.starts[row + 1])):
             out[np.uint32(matrix.columns[at])] += matrix.entries[at] * vector[row]
@@ -87,7 +87,7 @@ def _add_transposed_times(matrix: Sparse, vector: np.ndarray, out: np.ndarray) -
 @jit
 def fill(vector: np.ndarray, layout: TableMap) -> tuple[np.ndarray, bool]:
     """Both tables as one vector, and whether its values are sane."""
-    flat = _times(layout.to_tables, _times(layout.to_natural, vector))
+    flat = times(layout.to_tables, times(layout.to_natural, vector))
     is_sane = True
     for at in range(len(flat)):
         flat[at] += layout.offset[at]
@@ -105,5 +105,5 @@ def fill(vector: np.ndarray, layout: TableMap) -> tuple[np.ndarray, bool]:
 def pull_back(d_flat: np.ndarray, layout: TableMap, gradient: np.ndarray) -> None:
     """Add to the gradient by the sampler's vector, from that by the tables."""
     d_natural = np.zeros(len(layout.to_natural.starts) - 1)
-    _add_transposed_times(layout.to_tables, d_flat, d_natural)
-    _add_transposed_times(layout.to_natural, d_natural, gradient)
+    add_transposed_times(layout.to_tables, d_flat, d_natural)
+    add_transposed_times(layout.to_natural, d_natural, gradient)

@@ -13,13 +13,6 @@ _MAX_DENSE = 500
 _MAX_DENSE_PERSONS = 60
 
 
-def _factor_rows(blocks: list[Block]) -> dict[int, int]:
-    """For each block of effects, by its first position, where its row of a Cholesky factor starts."""
-    random = [block for block in blocks if block.effects is not None]
-    lengths = [block.n_correlated_before + 1 for block in random]
-    return {int(block.index[0]): sum(lengths[:at]) for at, block in enumerate(random)}
-
-
 def _arrange(blocks: list[Block], n_responses: int) -> tuple[list[Block], list[Block]]:
     """The blocks treated jointly, in order, and the large ones whose elements are treated one by one.
 
@@ -75,9 +68,8 @@ def _collapse(surface: Surface, dense: np.ndarray, large: np.ndarray) -> tuple[n
     return (vectors * np.maximum(values, 0)) @ vectors.T / np.outer(sd, sd) + np.diag(precision[dense]), follow
 
 
-def factorise(surface: Surface) -> np.ndarray:
+def factorise(surface: Surface, blocks: list[Block]) -> np.ndarray:
     """The packed constants of the whitening map."""
-    blocks = blocks_of(surface.rule)
     dense_blocks, large_blocks = _arrange(blocks, len(surface.rule.design.data))
     dense, large = (
         np.concatenate([np.zeros(0, int), *(b.index for b in part)]) for part in (dense_blocks, large_blocks)
@@ -103,11 +95,7 @@ def factorise(surface: Surface) -> np.ndarray:
     coupling = -curvature[len(dense) :, None] * follow
     linear[len(dense) :] = curvature[len(dense) :] * surface.x[large] + coupling @ surface.x[dense]
 
-    factor_rows, records, matrices = (
-        _factor_rows(blocks),
-        np.zeros(len(dense_blocks) + len(large_blocks), BLOCK),
-        [np.zeros(0)],
-    )
+    records, matrices = np.zeros(len(dense_blocks) + len(large_blocks), BLOCK), [np.zeros(0)]
     start = 0
     for record, block in zip(records, (*dense_blocks, *large_blocks), strict=True):
         stop, used = start + len(block.index), sum(map(np.size, matrices))
@@ -118,7 +106,7 @@ def factorise(surface: Surface) -> np.ndarray:
         record["start"], record["size"], record["term"] = start, stop - start, block.n_correlated_before
         record["n_before"], record["coupling"] = to_earlier.shape[1], used
         record["rotation"] = NONE if rotation is None else used + to_earlier.size
-        record["factor_row"] = NONE if block.effects is None else factor_rows[int(block.index[0])]
+        record["factor_row"] = block.factor_row
         matrices += [to_earlier.ravel()] if rotation is None else [to_earlier.ravel(), rotation.ravel()]
         start = stop
     return pack(Whitening(order, records, curvature, linear, np.concatenate(matrices)))
@@ -126,8 +114,7 @@ def factorise(surface: Surface) -> np.ndarray:
 
 def whitened(surface: Surface, constants: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Roughly where the parameters `x` lie in whitened coordinates, at the mode's SDs."""
-    size, rows = surface.rule.vector.n_parameters, [block for block in blocks_of(surface.rule) if block.effects]
-    factors = np.array([n for b in rows for n in (*[0.0] * b.n_correlated_before, surface.prior_sd[b.index[0]])])
+    size, factors = surface.rule.vector.n_parameters, surface.factors(blocks_of(surface.rule))
     origin = MAP(Coordinates(np.zeros(size), factors, constants), (1, size, size, size))
 
     def forward(z: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A rough posterior mode, around which the tuned graph whitens. Its errors cost speed, never accuracy."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import optimize
@@ -9,9 +10,9 @@ from bayesirt.families.base import IDENTITY
 from bayesirt.marginal.rules import Rule
 from bayesirt.model.priors import Prior
 from bayesirt.model.variables import EffectBlock, Effects
+from bayesirt.sampling.whitening.map import NONE
 
 _ROUNDS = 4
-_STEP = 1e-3  # for finite differences, in conditional posterior SDs
 _STARTS_PER_CLASS = 12
 # Chains also start in modes this close to the best in log density, so that R-hat shows if they matter.
 _RIVAL_DEFICIT = 3.0
@@ -26,6 +27,7 @@ class Block:
     group: EffectBlock | None = None
     effects: Effects | None = None
     column: int = 0  # among the terms of `effects`
+    factor_row: int = NONE  # where its row of a Cholesky factor starts, among those of all effects
 
     @property
     def prior(self) -> Prior | float:
@@ -45,17 +47,17 @@ class Block:
 
 def blocks_of(rule: Rule) -> list[Block]:
     """One block for each variable of coefficients and for each term of an effect. A group's terms stay together."""
-    places, blocks = rule.vector.places, []
+    places, blocks, n_factors = rule.vector.places, [], 0
     for variable in rule.vector.variables:
         group = rule.design.block_of(variable.name)
         if group is None:
             blocks.append(Block(places[variable.name].ravel()))
         elif variable is group.members[0]:
-            blocks += [
-                Block(places[member.name][:, column :: member.width].ravel(), group, member, column)
-                for member in group.members
-                for column in range(member.width)
-            ]
+            for member in group.members:
+                for column in range(member.width):
+                    index = places[member.name][:, column :: member.width].ravel()
+                    blocks.append(Block(index, group, member, column, factor_row=n_factors))
+                    n_factors += blocks[-1].n_correlated_before + 1
     return blocks
 
 
@@ -63,6 +65,7 @@ def blocks_of(rule: Rule) -> list[Block]:
 class Surface:
     """The log posterior near a point, with every prior replaced by a normal one."""
 
+    step: ClassVar[float] = 1e-3  # for finite differences, in conditional posterior SDs
     rule: Rule
     x: np.ndarray
     prior_mean: np.ndarray
@@ -75,6 +78,24 @@ class Surface:
     @property
     def scale(self) -> np.ndarray:
         return 1 / np.sqrt(self.curvature + self.prior_sd**-2)
+
+    def factors(self, blocks: list[Block]) -> np.ndarray:
+        """The rows of the effects' Cholesky factors: their SDs here, without correlation."""
+        random = (block for block in blocks if block.effects is not None)
+        return np.array([n for b in random for n in (*[0.0] * b.n_correlated_before, self.prior_sd[b.index[0]])])
+
+    @property
+    def values(self) -> dict[str, np.ndarray]:
+        """The variables and their SDs here, as one sample."""
+        vector, design = self.rule.vector, self.rule.design
+        values = vector.values(self.x[None, : vector.n_parameters])
+        for effects in design.effects:
+            if (place := vector.places.get(effects.name)) is not None:
+                values[effects.sd_name] = self.prior_sd[place[None, :1, : effects.width]]
+            elif vector.n_log_sds:
+                values[effects.sd_name] = np.exp(self.x[None, vector.n_parameters :, None])
+        correlated = (block for block in design.effect_blocks if block.correlation)
+        return values | {block.cor_name: np.zeros((1, 1, len(block.pairs))) for block in correlated}
 
     def log_likelihood(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if self.nudge is None:
@@ -89,11 +110,11 @@ class Surface:
 
     def bend(self, direction: np.ndarray) -> np.ndarray:
         """Minus the log-likelihood's Hessian, times a direction."""
-        step = _STEP / max(np.abs(direction / self.scale).max(), 1e-100)
+        step = self.step / max(np.abs(direction / self.scale).max(), 1e-100)
         ahead, behind = (self.log_likelihood(self.x + sign * step * direction)[1] for sign in (1, -1))
         return (behind - ahead) / (2 * step)
 
-    def probed(self, blocks: list[Block], rng: np.random.Generator) -> "Surface":
+    def probed(self, blocks: list[Block], rng: np.random.Generator) -> Self:
         """With the curvature measured afresh, a whole block at a time along random signs."""
         curvature = np.zeros(len(self.x))
         singles = np.arange(self.rule.vector.n_parameters, len(self.x))[:, None]
@@ -106,15 +127,15 @@ class Surface:
                 curvature[index] += self.bend(direction)[index] / direction[index] / repeats
         return replace(self, curvature=np.abs(curvature))
 
-    def climbed(self) -> "Surface":
-        """At the nearest mode."""
+    def climbed(self, tolerance: float = 1e-3) -> Self:
+        """At the nearest mode, to within about this many conditional SDs."""
         scale, (height, _) = self.scale, self.log_posterior(self.x)
 
         def descent(step: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self.log_posterior(self.x + scale * step)
             return (height - value if np.isfinite(value) else 1e12), -gradient * scale
 
-        options = {"maxiter": 400, "gtol": 1e-3, "ftol": 1e-11}
+        options = {"maxiter": 400, "gtol": tolerance, "ftol": 1e-11}
         found = optimize.minimize(descent, np.zeros(len(scale)), jac=True, method="L-BFGS-B", options=options)
         return replace(self, x=self.x + scale * found.x)
 
@@ -125,6 +146,12 @@ def _typical_sd(block: Block) -> float:
         return block.prior
     low, high = block.prior.quantile(np.array([0.01, 0.5]))
     return float(min(max(block.effects.units[block.column], low), high))
+
+
+def log_sd_prior(prior: Prior) -> tuple[float, float]:
+    """The mean and SD of a normal that is like the prior of an SD's log."""
+    low, middle, high = np.log(prior.quantile(np.array([0.16, 0.5, 0.84])))
+    return middle, (high - low) / 2
 
 
 def _first_surface(rule: Rule, blocks: list[Block]) -> Surface:
@@ -144,8 +171,8 @@ def _first_surface(rule: Rule, blocks: list[Block]) -> Surface:
         start[vector.places["discrimination_coef"]] = mean[vector.places["discrimination_coef"]]
     if vector.n_log_sds:
         log_sds = slice(vector.n_parameters, None)
-        low, middle, high = np.log(rule.design.latent.effects[0].sds[0].quantile(np.array([0.16, 0.5, 0.84])))  # type: ignore[union-attr]
-        mean[log_sds], sd[log_sds], start[log_sds] = middle, (high - low) / 2, np.clip(0, low - 3, high)
+        middle, width = log_sd_prior(rule.design.latent.effects[0].sds[0])  # type: ignore[arg-type]
+        mean[log_sds], sd[log_sds], start[log_sds] = middle, width, np.clip(0, middle - width - 3, middle + width)
     return Surface(rule, start, mean, sd, np.ones(len(mean)))
 
 
