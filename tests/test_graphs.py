@@ -10,7 +10,8 @@ from scipy import special
 import bayesirt as irt
 from bayesirt.marginal.fast.nodes import Grid
 from bayesirt.marginal.rules import SharedGrid
-from bayesirt.sampling.tuned import Tuning, tuned_graph
+from bayesirt.sampling import bridge
+from bayesirt.sampling.tuned import PARAMETERS, Tuning, tuned_graph
 from tests.helpers import long_table, rated, responses
 from tests.test_kernels import by_enumeration, observed, point
 
@@ -153,3 +154,12 @@ def test_a_coarse_or_short_grid_is_refined():
     for poor in (likelihood.on(Grid(0.2, 6)), likelihood.on(Grid(1, 1))):
         assert abs(poor(x)[0] - exact) > 0.05
         assert poor.refined(x[None])(x)[0] == pytest.approx(exact, abs=0.01)
+
+
+def test_a_graph_is_known_again_on_other_data_but_not_with_another_prior():
+    def structure(seed, **keywords):
+        model = irt.rasch(responses(long_table(40, 5, seed=seed)), **keywords)
+        return bridge._structure(tuned_graph(Tuning.of(model.design), named=False), [PARAMETERS])
+
+    assert structure(1) == structure(2)
+    assert structure(1) != structure(1, priors={"sd": irt.Prior("Exponential", lam=1)})

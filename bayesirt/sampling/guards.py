@@ -5,6 +5,7 @@ has no responses to draw, no log-likelihood for each, and nothing that `pm.do` o
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -36,6 +37,7 @@ class TunedGraph(pm.Model):
         return super().__getitem__(name)
 
 
+@dataclass(frozen=True)  # so that all are equal, and a graph is known again when it has been compiled
 class _Unchanged(Transform):
     """It changes nothing. But samplers keep transforms and `pm.compute_log_likelihood` does not, which shows."""
 

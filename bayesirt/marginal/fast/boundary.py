@@ -126,11 +126,16 @@ class Kernel:
     def _callable(self) -> Any:
         return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self.compiled.address)
 
+    @cached_property
+    def _input_types(self) -> list[np.dtype | None]:
+        return [_dtype(kind) for kind in self.inputs.__annotations__.values()]
+
     def __call__(self, inputs: Any, sizes: tuple[int, ...]) -> Any:
         """The outputs, which have these sizes."""
         outputs = self.outputs(*map(np.zeros, sizes))
-        arrays = [*_arrays(inputs), *outputs]
-        call = np.array([(array.ctypes.data, len(array)) for array in arrays], dtype=np.int64)
+        kinds = zip(inputs, self._input_types, strict=True)
+        arrays = [*(np.ascontiguousarray(vector, dtype) for vector, dtype in kinds), *outputs]
+        call = np.array([(array.ctypes.data, array.size) for array in arrays], dtype=np.int64)
         if self._callable(call.ctypes.data) != DONE:
             raise RuntimeError(f"The compiled function {self.symbol} failed. It may have run out of memory.")
         return outputs

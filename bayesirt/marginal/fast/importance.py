@@ -78,7 +78,7 @@ def find_modes(constants: np.ndarray, items: np.ndarray, model: Loadings, modes:
         for r, p in enumerate(model.person):
             for j in range(n_terms):
                 ability[r] += model.loadings[r, j] * modes[p, model.slots[r, j]]
-        slope, slope_beyond = np.zeros((2, len(ability)))
+        slope, slope_beyond = np.zeros(len(ability)), np.zeros(len(ability))
         sum_responses(data.tapes, data.responses, items, ability, d_items, slope)
         sum_responses(data.tapes, data.responses, items, ability + _PROBE, d_items, slope_beyond)
 

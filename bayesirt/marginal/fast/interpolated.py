@@ -66,7 +66,8 @@ def sum_patterns(
         origin, parts = np.floor(low) - 2, patterns.parts[patterns.starts[pattern] : patterns.starts[pattern + 1]]
         size = int(high - origin) + 4
         weights = aligned_zeros(size, n_nodes)
-        log_integral, mean_z, mean_z2, mass, persons = np.zeros((5, size))
+        each = np.zeros((5, size))
+        log_integral, mean_z, mean_z2, mass, persons = each[0], each[1], each[2], each[3], each[4]
         for j in range(size):
             sums = weigh(table, parts, abilities, 0, n_nodes, centre, inverse_sd, (origin + j) * spacing, weights, j)
             log_integral[j], mass[j] = sums.log_peak + log(sums.mass), sums.mass

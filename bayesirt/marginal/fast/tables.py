@@ -62,7 +62,9 @@ def tables_of(flat: np.ndarray, layout: TableMap, is_integrated: bool) -> Tables
     """The tables as views of one vector. Integrated persons have no residual, and sampled ones no classes."""
     size = layout.n_classes * layout.n_item_columns * layout.n_item_cells
     items = flat[:size].reshape((layout.n_classes, layout.n_item_columns, layout.n_item_cells))
-    mean, log_sd, last = flat[size:].reshape((3, layout.n_classes, layout.n_person_cells))
+    persons = flat[size:].reshape((3, layout.n_classes, layout.n_person_cells))
+    # Unpacking an array would make Numba forget that its parts are contiguous, and stop it vectorising over them.
+    mean, log_sd, last = persons[0], persons[1], persons[2]
     return Tables(items, mean, log_sd, last if is_integrated else last[:0], last[:0] if is_integrated else last)
 
 

@@ -57,7 +57,7 @@ class Posterior(NamedTuple):
 @jit
 def priors_of(tables: Tables, nodes: Nodes) -> Priors:
     n_classes, n_cells = tables.mean.shape
-    inverse_sd, share, log_weight = np.empty((3, n_classes, n_cells))
+    inverse_sd, share, log_weight = np.empty_like(tables.mean), np.empty_like(tables.mean), np.empty_like(tables.mean)
     for k in range(n_classes):
         first = nodes.class_starts[k]
         log_spacing = np.log((nodes.abilities[first + 1] - nodes.abilities[first]) / np.sqrt(2 * np.pi))
@@ -80,8 +80,8 @@ def priors_of(tables: Tables, nodes: Nodes) -> Priors:
 @jit
 def new_posterior(nodes: Nodes) -> Posterior:
     n_classes = len(nodes.window_size)
-    mass, mean_z, mean_z2, log_peak, share = np.empty((5, n_classes))
-    return Posterior(aligned_zeros(n_classes, nodes.window_size.max()), mass, mean_z, mean_z2, log_peak, share)
+    weights, each = aligned_zeros(n_classes, nodes.window_size.max()), np.empty((5, n_classes))
+    return Posterior(weights, mass=each[0], mean_z=each[1], mean_z2=each[2], log_peak=each[3], share=each[4])
 
 
 @fast(forceinline=True)
