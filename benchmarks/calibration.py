@@ -40,8 +40,8 @@ def model(case: str) -> irt.Model:
         return irt.two_pl(layout, "age + (1|school/person)")
     if case == "mixture":
         return irt.mixture(irt.rasch(layout), membership="z")
-    if case in ("3pl", "graded"):
-        return (irt.three_pl if case == "3pl" else irt.graded)(layout)
+    if case in (plain := {"3pl": irt.three_pl, "4pl": irt.four_pl, "graded": irt.graded}):
+        return plain[case](layout)
     return irt.rasch(layout, "(1|school/person)", "1 + (1|target/item)")
 
 
@@ -129,7 +129,7 @@ def p_values(results) -> pd.Series:
     return results.estimates.groupby("quantity", sort=False)["rank"].agg(test)
 
 
-SOUND, BROKEN = ("rasch", "2pl", "3pl", "graded", "mixture"), ("dropped_mean",)
+SOUND, BROKEN = ("rasch", "2pl", "3pl", "4pl", "graded", "mixture"), ("dropped_mean",)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Each family against its textbook formula and against mirt, and with each feature."""
 
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -171,6 +172,18 @@ def test_anchors_and_simulation_give_back_the_items(family):
     again = source.model.simulate(4, given).parameters
     for name in given:
         np.testing.assert_allclose(again[name], truth[name], atol=1e-6)
+
+
+@pytest.mark.parametrize("family", BUILDERS)
+def test_a_model_and_its_fit_travel_to_another_process(family):
+    fit = stand_in_fit(BUILDERS[family]())
+    items = fit.items()
+    again, model = pickle.loads(pickle.dumps((fit, fit.model)))
+    pd.testing.assert_frame_equal(again.items(), items)
+    assert all(
+        model.design.items.parameters[name].link is its.link for name, its in fit.model.design.items.parameters.items()
+    )
+    pd.testing.assert_frame_equal(again.persons(), fit.persons())
 
 
 def test_a_keyed_nominal_fit_shows_each_distractor():

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesirt.families.arrays import Backend
+
+_FINITE = pd.Interval(-np.inf, np.inf, "neither")
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,10 @@ class Link:
     name: str  # as it stands before the parameter's name
     natural: Callable[[Backend, Any], Any]
     linear: Callable[[Backend, Any], Any]
+
+    def __reduce__(self) -> str:
+        """A link is pickled as its name in this module, so that `is` holds in another process too."""
+        return (self.name or "identity").upper()
 
 
 def _logit(xp: Backend, chance: Any) -> Any:
@@ -46,9 +53,12 @@ class Parameter:
     link: Link
     widths: Widths
     absent: float = 0.0  # the value that a family without the parameter has in effect
-    allows: Callable[[np.ndarray], np.ndarray] = np.isfinite
+    span: pd.Interval = _FINITE  # of its natural values
     allowed: str = "finite"  # the same in words
     aliases: str = ""  # a pattern for what other programs call it
+
+    def allows(self, values: np.ndarray) -> np.ndarray:
+        return np.vectorize(self.span.__contains__, otypes=[bool])(values)
 
 
 EASINESS = Parameter("easiness", IDENTITY, Widths(0.0, 3.0, 3.0, 1.5))
@@ -57,12 +67,12 @@ DISCRIMINATION = Parameter(
     LOG,
     Widths(0.0, 1.0, 1.0, 0.5),
     absent=1.0,
-    allows=lambda values: values > 0,
+    span=pd.Interval(0, np.inf, "neither"),
     allowed="positive",
     aliases=r"a1?|alpha|slope|discrim\w*",
 )
 SIGNED_DISCRIMINATION = replace(
-    DISCRIMINATION, link=IDENTITY, widths=Widths(1.0, 1.0, 1.0, 1.0), allows=np.isfinite, allowed="finite"
+    DISCRIMINATION, link=IDENTITY, widths=Widths(1.0, 1.0, 1.0, 1.0), span=_FINITE, allowed="finite"
 )
 
 

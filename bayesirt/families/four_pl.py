@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from bayesirt.families.arrays import log_add_exp
 from bayesirt.families.base import DISCRIMINATION, LOGIT, Family, Item, Parameter, Widths
 from bayesirt.families.three_pl import GUESSING
@@ -11,7 +13,7 @@ CEILING = Parameter(
     LOGIT,
     Widths(2.5, 0.75, 1.0, 0.5),
     absent=1.0,
-    allows=lambda values: (values > 0) & (values <= 1),
+    span=pd.Interval(0, 1, "right"),
     allowed="above 0 and at most 1",
     aliases=r"u|upper.?asymptote",
 )

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from bayesirt.families.arrays import log_add_exp
 from bayesirt.families.base import DISCRIMINATION, LOGIT, Family, Item, Parameter, Widths
 
@@ -9,7 +11,7 @@ GUESSING = Parameter(
     "guessing",
     LOGIT,
     Widths(-1.4, 0.5, 1.0, 0.5),
-    allows=lambda values: (values >= 0) & (values < 1),
+    span=pd.Interval(0, 1, "left"),
     allowed="at least 0 and below 1",
     aliases=r"[cg]|guess\w*|lower.?asymptote",
 )
