@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bayesirt.errors import ConvergenceWarning, DataError, DataWarning, ModelError
+from bayesirt.home import give_pytensor_a_folder
 from bayesirt.release import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ _HOMES = {
     "load": "api.fit",
     "read_responses": "data.files",
 }
+
+give_pytensor_a_folder()
 
 
 def __getattr__(name: str) -> Any:

@@ -50,6 +50,14 @@ def test_without_a_place_to_write_nothing_is_cached(run, tmp_path):
     assert not list(tmp_path.rglob("*.nbi"))
 
 
+def test_pytensor_is_lent_a_folder_where_home_has_none(tmp_path):
+    code = "import bayesirt, pytensor.link.numba.cache as cache; print(cache.NUMBA_CACHE_PATH)"
+    environment = os.environ | {"HOME": str(tmp_path / "absent"), "TMPDIR": str(tmp_path), "PYTENSOR_FLAGS": ""}
+    found = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
+    assert found.stdout.startswith(str(tmp_path / "pytensor-"))
+    assert not list(tmp_path.iterdir())
+
+
 def test_every_compiled_function_has_its_own_flags_and_a_keyed_cache():
     modules = [m.name for m in pkgutil.walk_packages([str(PACKAGE)], "bayesirt.") if m.name != "bayesirt.__main__"]
     found = {
