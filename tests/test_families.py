@@ -11,7 +11,10 @@ from scipy import optimize, special
 import bayesirt as irt
 from bayesirt.marginal.fast.nodes import Grid
 from bayesirt.marginal.rules import rule_for
+from bayesirt.model.predictors import mean_discrimination
 from bayesirt.model.quantities import ItemValues, reported
+from bayesirt.sampling.diagnostics import diagnose
+from bayesirt.sampling.whitening.mode import find_modes
 from bayesirt.studies.results import recovery
 from tests.helpers import fitted, long_table, rated, responses, stand_in_fit
 
@@ -194,6 +197,51 @@ def test_a_keyed_nominal_fit_shows_each_distractor():
     assert fit.score(new)["ability"].nunique() == 2
     right = fit.model.update(families=dict.fromkeys(FORMATS, "two_pl")).data.score
     np.testing.assert_array_equal(right, fit.data.score == 3)
+
+
+def keyed_classes():
+    """Two simulated classes that prefer different distractors."""
+    rng = np.random.default_rng(8)
+    theta, is_second = rng.normal(size=(400, 1, 1)), rng.random((400, 1, 1)) < 0.35
+    logits = theta * [0, -1.3, -1.3] + np.where(is_second, [0, 0.5, -2], [0, -2, 0.5]) + rng.gumbel(size=(400, 6, 3))
+    return pd.DataFrame(np.array(list("ABC"))[logits.argmax(axis=2)]).add_prefix("q")
+
+
+def test_ability_runs_the_same_way_in_every_class_and_a_mirrored_chain_is_a_problem():
+    model = irt.mixture(irt.nominal(irt.Responses.from_wide(keyed_classes(), key="A" * 6)))
+    for mode in find_modes(rule_for(model.design)):
+        np.testing.assert_allclose(mean_discrimination(model.design, mode.values), 1.3, atol=0.4)
+    draws = stand_in_fit(model).draws
+    for signs, is_problem in (([[1, 1], [1, 1]], False), ([[1, 1], [1, -1]], True)):
+        slopes = np.broadcast_to(3.0 * np.array(signs)[:, None, :, None], (2, 8, 2, 1))
+        found = diagnose(model.design, {**draws.values, "discrimination_coef": slopes}, draws.statistics)
+        assert any("backwards" in problem for problem in found.problems) == is_problem
+
+
+def test_a_nominal_key_has_an_even_chance_at_its_difficulty():
+    model = irt.nominal(irt.Responses.from_wide(keyed_classes(), key="A" * 6))
+    given = {"slope_contrast_1": 0.0, "discrimination": 1.5, "difficulty": 0.7}
+    truth = model.simulate(0, given).parameters
+    np.testing.assert_allclose(np.exp(truth["slope"] * 0.7 + truth["intercept"]).sum("option"), 1)
+
+
+def test_nominal_items_keep_their_key_and_their_options():
+    answers = keyed_classes()
+    fit = stand_in_fit(irt.nominal(irt.Responses.from_wide(answers, key="A" * 6, omitted=["."])))
+    with pytest.raises(irt.DataError, match="q5 has another key here than in the anchors"):
+        irt.nominal(irt.Responses.from_wide(answers, key="AAAAAB"), anchors=fit.items())
+    with pytest.raises(irt.DataError, match="make these cells blank"):
+        fit.score(answers.assign(q2="."))
+
+
+def test_steps_anchor_only_their_own_family_and_a_ceiling_is_above_guessing():
+    table = long_table(60, 4)
+    data = responses(rated(table).where(table["kind"] == "a", table))
+    anchors = stand_in_fit(irt.mixed_format(data, {"a": "graded", "b": "two_pl"})).items()
+    with pytest.raises(irt.ModelError, match="of the family graded"):
+        irt.mixed_format(data, {"a": "generalised_partial_credit", "b": "two_pl"}, anchors=anchors)
+    with pytest.raises(irt.ModelError, match="above the guessing"):
+        irt.four_pl(responses(table), guessing=0.2, ceiling=0.05)
 
 
 def test_families_are_named_in_any_of_the_ways():

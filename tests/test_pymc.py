@@ -83,7 +83,9 @@ def test_the_tuned_graph_says_which_graph_to_use(rasch_fit):
     ours, theirs = fit.items(), rasch_fit.items()
     assert (abs(ours["easiness"] - theirs["easiness"]) < 0.25 * theirs["easiness_sd"]).all()
     np.testing.assert_allclose(fit.persons()["ability"], rasch_fit.persons()["ability"], atol=0.05)
-    for other in (rasch_fit.model.update(easiness="1 + (1|item)"), rasch_fit.model.update(spread="age")):
+    older = responses(rasch_fit.data.to_frame().assign(age=lambda t: t["age"] * 2))
+    changes = {"easiness": "1 + (1|item)", "spread": "age", "data": older, "priors": {"sd": irt.Prior("HalfNormal")}}
+    for other in (rasch_fit.model.update(**{name: value}) for name, value in changes.items()):
         with pytest.raises(irt.ModelError, match="trace"):
             other.from_pymc(tree)
 

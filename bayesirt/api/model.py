@@ -19,7 +19,7 @@ from bayesirt.model.simulation import Simulation, simulate
 from bayesirt.results import description
 from bayesirt.results.draws import Draws
 from bayesirt.sampling.extension import Extension
-from bayesirt.sampling.foreign import from_trace
+from bayesirt.sampling.foreign import MODEL_ID, from_trace, model_id
 from bayesirt.sampling.record import Request
 from bayesirt.sampling.run import Sampled, run
 from bayesirt.sampling.textbook import textbook_graph
@@ -112,6 +112,7 @@ class Model(Summarised):
             graph = tuned_graph(Tuning.of(self._answered(), self._needs_persons, keeps_mode=True), guarded=True)
         else:
             graph = textbook_graph(self.design)
+        pm.Data(MODEL_ID, model_id(self.design), model=graph)
         if self.extension is not None:
             self.extension.add_to(graph)
         return graph

@@ -90,8 +90,11 @@ class Codebook:
         items = list(dict.fromkeys(pairs.items[at] for at in np.flatnonzero(unknown)))
         scale = self.scales[items[0]]
         known = sorted(map(str, scale.options)) if scale.options is not None else map(repr, scale.scores)
+        if scale.is_nominal:
+            advice = "A nominal item has curves only for the options chosen in its fit, so make these cells blank."
+        # Where no answer is a score, the codes are only a default, and naming them would mislead.
+        has = f"Item {items[0]} has the codes {listing(known, 12)}. " if scale.is_stated or not unknown.all() else ""
         raise DataError(
             f"Responses in column {answers.column!r} have no score: {listing(codes, 8)}, on items "
-            f"{listing(items, 8)}; for example {answers.locate(unknown[pairs.of_cell])}. "
-            f"Item {items[0]} has the codes {listing(known, 12)}. {advice}"
+            f"{listing(items, 8)}; for example {answers.locate(unknown[pairs.of_cell])}. {has}{advice}"
         )

@@ -23,10 +23,11 @@ def require_binary(data: Responses, items: Sequence[bool]) -> None:
         return
     width = max(len(scale.labels) for scale in scales)
     pairs = data.item.astype(np.int64) * width + np.maximum(data.score, 0)
-    labels = {pair: scales[pair // width].labels[pair % width] for pair in np.unique(pairs).tolist()}
+    labels = {pair: scales[pair // width].labels[pair % width] for pair in np.unique(pairs[odd[data.item]]).tolist()}
     bad = np.isin(pairs, [pair for pair, label in labels.items() if label not in (0, 1)]) & odd[data.item]
+    where = "the table" if data.layout.response is None else f"column {data.layout.response!r}"
     raise DataError(
-        f"This model needs responses of 0 or 1, but column {data.layout.response or 'items'!r} holds "
+        f"This model needs responses of 0 or 1, but {where} holds "
         f"{listing(sorted(set(labels.values()), key=str), 10)}, on items {listing(data.items[odd])}; for "
         f"example {data.locate(bad if bad.any() else odd[data.item])}. Map codes to 0 and 1 with scores=, "
         "list codes for no response in missing=, or use a family for several categories, such as graded."
@@ -113,6 +114,6 @@ def _warn_of_opposed_items(data: Responses, scorer: np.ndarray, traits: np.ndarr
             few += smaller
     if few:
         warn(
-            f"Items {listing(few, 10)} correlate negatively with the other items, which the model "
-            "cannot express. Check their key, list them in reverse=, or remove them with .drop(items=...)."
+            f"Items {listing(few, 10)} correlate negatively with the other items, which only a nominal model "
+            "can express. Check their key, list them in reverse=, or remove them with .drop(items=...)."
         )

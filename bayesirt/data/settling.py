@@ -47,7 +47,9 @@ def settle_for_model(
     nominal = [item for item, kind in kinds.items() if kind == "options"]
     upper_labels = {item: labels[1:] for item, labels in anchors.items() if kinds[item] != "options"}
     anchored = _anchored(rules, tally, upper_labels, scales)
-    anchored |= {item: _anchored_options(item, anchors[item]) for item in nominal if item in anchors}
+    for item in (item for item in nominal if item in anchors):
+        keyed = scales[item] if item in rules.key else None
+        anchored[item] = adopted(item, keyed, rules, _anchored_options(item, anchors[item]), "the anchors")
     counts = _pooled(tally, [item for item in tally if item not in scales and item not in anchored])
     # New items are rated like the anchors beside them, whichever categories these persons used.
     counts.update({code: 0 for item in anchored.keys() - scales.keys() for code in _whole(anchored[item].scores)})

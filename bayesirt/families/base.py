@@ -55,6 +55,7 @@ class Parameter:
     absent: float = 0.0  # the value that a family without the parameter has in effect
     span: pd.Interval = _FINITE  # of its natural values
     allowed: str = "finite"  # the same in words
+    above: str = ""  # a parameter that it must exceed where both are fixed
     aliases: str = ""  # a pattern for what other programs call it
 
     def allows(self, values: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ CEILING = Parameter(
     absent=1.0,
     span=pd.Interval(0, 1, "right"),
     allowed="above 0 and at most 1",
+    above=GUESSING.name,
     aliases=r"u|upper.?asymptote",
 )
 

@@ -5,13 +5,22 @@ in the 2PL, which is this model with two options. How the distractors differ fro
 contrasts, so that independent priors on those treat all distractors alike.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from scipy.linalg import helmert
 
-from bayesirt.families.arrays import normalised
-from bayesirt.families.base import DISCRIMINATION, EASINESS, SIGNED_DISCRIMINATION, Family, Item, Quantity, Series
+from bayesirt.families.arrays import log_add_exp, normalised
+from bayesirt.families.base import (
+    DISCRIMINATION,
+    EASINESS,
+    SIGNED_DISCRIMINATION,
+    Family,
+    Item,
+    Quantity,
+    Series,
+    plain_quantity,
+)
 
 SLOPES = Series("slope_contrast", "contrast of the distractors' slopes", prior_sd=1.0, follows=DISCRIMINATION.name)
 INTERCEPTS = Series("intercept_contrast", "contrast of the distractors' intercepts", prior_sd=3.0)
@@ -40,6 +49,19 @@ SLOPE = _of_distractors("slope", DISCRIMINATION.name, SLOPES)
 INTERCEPT = _of_distractors("intercept", EASINESS.name, INTERCEPTS)
 
 
+def _difficulty(item: Item) -> Any:
+    """The ability at which the key would be as likely as all distractors together, if those had one slope."""
+    return reduce(partial(log_add_exp, item.xp), INTERCEPT.get(item)) / item.discrimination
+
+
+def _with_difficulty(item: Item, where: Any) -> Item:
+    at_zero = _difficulty(item.changed({EASINESS.name: 0.0}))
+    return item.changed({EASINESS.name: (at_zero - where) * item.discrimination})
+
+
+DIFFICULTY = Quantity("difficulty", _difficulty, _with_difficulty, ratio_of=EASINESS.name)
+
+
 class Nominal(Family):
     reads_ability = True
 
@@ -54,7 +76,7 @@ class Nominal(Family):
         return 0.25 * span * span
 
     def locations(self) -> tuple[Quantity, ...]:
-        return *super().locations(), SLOPE, INTERCEPT
+        return plain_quantity(EASINESS), DIFFICULTY, SLOPE, INTERCEPT
 
 
 NOMINAL = Nominal(

@@ -28,7 +28,7 @@ _NUMBERS = sorted(
     f"{name}_{k}" if has_axis else name for name, has_axis in _QUANTITIES for k in _ALONG[: None if has_axis else 1]
 )
 _ERRORS = [f"{name}_sd" for name in _NUMBERS]
-_LABELS = [REFERENCE, *(f"{name}_{k}" for name in LABEL_COLUMNS.values() for k in _ALONG)]
+_LABELS = ["family", REFERENCE, *(f"{name}_{k}" for name in LABEL_COLUMNS.values() for k in _ALONG)]
 # A typical location or a slope beyond these is in the points of a reporting scale, not in logits.
 _MAX_LOCATION, _MIN_SLOPE = 10.0, 0.05
 
@@ -132,6 +132,7 @@ def check_anchors(table: pd.DataFrame, items: Items) -> None:
     implied = implied_predictors(items, given)
     is_anchored = ~np.isnan(implied.linear("easiness"))
     rows = table.reindex(items.ids)
+    _refuse_other_steps(rows.get("family", pd.Series()), items)
     for parameter in parameters_of(FAMILIES.values()).values():
         stated = rows.get(parameter.name, pd.Series(np.nan, items.ids)).drop(items.having(parameter.name))
         if len(bad := stated.index[stated.notna() & (stated != parameter.absent)]):
@@ -154,11 +155,27 @@ def check_anchors(table: pd.DataFrame, items: Items) -> None:
             "for nominal ones slope_1, intercept_1, ..."
         )
     slopes = np.nan_to_num(given.get("discrimination", np.ones(len(items.ids))), nan=1.0)
+    has_options = np.array([block.family.categories == "options" for block in items.blocks])[
+        items.block_numbers(items.ids)
+    ]
     with np.errstate(all="ignore"):
         for what in reported(items):
-            room = _room(what, given, errors, slopes, items)
-            _refuse_contradiction(what, np.abs(implied.get(what) - given[what.name]) > room, items)
+            differs = np.abs(implied.get(what) - given[what.name]) > _room(what, given, errors, slopes, items)
+            # A nominal item's difficulty is no plain ratio, and its options' own columns say all.
+            differs[has_options & what.is_ratio] = False
+            _refuse_contradiction(what, differs, items)
     _refuse_other_units(implied.linear("easiness")[is_anchored], np.abs(slopes[is_anchored]))
+
+
+def _refuse_other_steps(stated: pd.Series, items: Items) -> None:
+    """The steps of graded and of partial credit items have the same names, but not the same meaning."""
+    for block in (block for block in items.blocks if block.categories > 2):
+        families = stated.reindex(block.items).map(FAMILIES).dropna()
+        if len(bad := families[[type(family) is not type(block.family) for family in families]]):
+            raise ModelError(
+                f"The anchors of items {listing(bad.index)} are of the family {bad.iloc[0].name}, whose steps do not "
+                f"mean what they do in {block.family.name}. Give those items the anchors' family."
+            )
 
 
 def _room(

@@ -237,7 +237,8 @@ class _Builder:
             if first.personal:
                 raise ModelError(f"{written} belong to persons, whose effects cannot correlate across formulas.")
             if not all(member.levels.equals(first.levels) for member in members):
-                raise ModelError(f"{written} must describe the same levels, but some are fixed or absent in one.")
+                fewest = min(members, key=lambda member: len(member.levels)).parameter
+                raise ModelError(f"{written} must describe the same levels, but some have no {fewest} to estimate.")
             if len({member.classes for member in members}) > 1:
                 raise ModelError(f"{written} must all differ by latent class, or all be shared by the classes.")
             if width > MAX_CORRELATED:

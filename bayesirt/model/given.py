@@ -31,6 +31,8 @@ class Given:
             natural = pd.Series(stated.get(name, np.nan), items.ids)[items.having(name)].dropna()
             if len(bad := natural.index[~parameter.allows(natural.to_numpy())]):
                 raise ModelError(f"A given {name} must be {parameter.allowed}; see items {listing(bad)}.")
+            if name in spec.fixed and len(bad := items.ids[stated[name] <= stated.get(parameter.above, -np.inf)]):
+                raise ModelError(f"A fixed {name} must be above the {parameter.above}; see items {listing(bad)}.")
 
         implied = implied_predictors(items, stated)
         values = {name: pd.Series(implied.linear(name), items.ids) for name in items.predictors}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.families.arrays import Backend
-from bayesirt.families.base import EASINESS, IDENTITY, Family, Item, Parameter, Series
+from bayesirt.families.base import DISCRIMINATION, EASINESS, IDENTITY, Family, Item, Parameter, Series
 from bayesirt.formula.encoding import positions
 
 
@@ -69,6 +69,11 @@ class Items:
             for k, member in enumerate(series.members(block.categories))
         }
         return dict(found[key] for key in sorted(found))
+
+    @property
+    def has_signed_slopes(self) -> bool:
+        """Whether discriminations may be negative, so that only their prior says which way ability runs."""
+        return DISCRIMINATION.name in self.parameters and self.parameters[DISCRIMINATION.name].link is IDENTITY
 
     @property
     def predictors(self) -> list[str]:

@@ -160,3 +160,9 @@ def item_predictors(
         name: evaluate(at_items(design.predictors[name], design.data, by), values, xp)
         for name in dict.fromkeys([DISCRIMINATION.name, *design.items.predictors])
     }
+
+
+def mean_discrimination(design: Design, values: Values) -> np.ndarray:
+    """Over the items, ``[..., class]``."""
+    linear = evaluate(at_items(design.predictors[DISCRIMINATION.name], design.data), values)
+    return discrimination_from(design, linear).mean(axis=-1)

@@ -12,6 +12,7 @@ import xarray as xr
 from bayesirt.errors import listing
 from bayesirt.model import naming
 from bayesirt.model.design import Design
+from bayesirt.model.predictors import mean_discrimination
 from bayesirt.model.quantities import reported
 from bayesirt.model.values import Values
 from bayesirt.sampling.classes import class_problems
@@ -117,6 +118,18 @@ def _weakest_sd(design: Design, table: pd.DataFrame, extra: xr.Dataset | None) -
     return str((sds if len(sds) else table)["ess_bulk"].fillna(0).idxmin())
 
 
+def _direction_problems(design: Design, values: Values) -> list[str]:
+    """Chains in the mirror image of the posterior, which fits the responses just as well."""
+    if not design.items.has_signed_slopes or design.predictors["discrimination"].known is not None:
+        return []
+    if not ((mean_discrimination(design, values) < 0).mean(axis=1) > _TAILS[1]).any():
+        return []
+    return [
+        "Ability runs backwards in some chains: the mean discrimination is negative there. Check the keys, or keep "
+        "it positive with a tighter prior on discrimination_coef."
+    ]
+
+
 def diagnose(design: Design, values: Values, statistics: xr.Dataset, extra: xr.Dataset | None = None) -> Diagnosis:
     """Check draws ``[chain, draw, class, element]`` with their sampler statistics."""
     found = parameter_draws(design, values, statistics["energy"].shape, extra)
@@ -126,7 +139,7 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset, extra: xr.D
         int(statistics["reached_max_treedepth"].sum()),
     )
     bfmi = float(np.min(azs.bfmi(statistics["energy"].to_numpy())))
-    problems, notes = class_problems(design, values), []
+    problems, notes = _direction_problems(design, values) + class_problems(design, values), []
 
     def worst(numbers: pd.Series, digits: int) -> str:
         return listing(f"{name} ({number:.{digits}f})" for name, number in numbers.items())

@@ -1,9 +1,11 @@
 """The draws of a user's own run of PyMC on one of the two graphs."""
 
+import hashlib
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayesirt.data.names import spelling
@@ -22,6 +24,28 @@ from bayesirt.sampling.textbook import textbook_graph
 from bayesirt.sampling.tuned import PARAMETERS, Tuning
 
 _NUTS_STATISTICS = ("diverging", "energy", "lp", "reached_max_treedepth")
+MODEL_ID = "model_id"
+
+
+def model_id(design: Design) -> float:
+    """A number that changes with anything that the posterior depends on. A graph carries it into its traces."""
+    data, known = design.data, (its.known for its in design.predictors.values() if its.known is not None)
+    tables = [
+        pd.DataFrame({"person": data.person, "item": data.item, "score": data.score}, dtype=np.int64),
+        *(data.column(name) for name in sorted(design.uses.labels | design.uses.numbers)),
+        *(values.round(9) for values in known),
+    ]
+    described = (
+        [(block.family.name, block.categories) for block in design.items.blocks],
+        design.item_blocks.tolist(),
+        sorted((name, "".join(formula.split())) for name, formula in design.spec.formulas.items()),
+        sorted((key, str(prior)) for key, prior in design.priors.items()),
+        [(name, variable.classes) for name, variable in design.variables.items()],
+    )
+    digest = hashlib.sha256(repr(described).encode())
+    for table in tables:
+        digest.update(pd.util.hash_pandas_object(table, index=False).to_numpy().tobytes())
+    return float(int.from_bytes(digest.digest()[:6]))  # which a float holds exactly
 
 
 def from_trace(design: Design, extension: Extension | None, tree: Any, seed: int) -> Sampled:
@@ -99,3 +123,5 @@ def _require_same_model(design: Design, tree: xr.DataTree, posterior: xr.Dataset
         tree["observed_data"]["response"], design.data.score
     ):
         raise DataError("The trace was fitted to other responses than this model's.")
+    if _holds(tree, "constant_data", MODEL_ID) and tree["constant_data"][MODEL_ID].item() != model_id(design):
+        raise ModelError("The trace is of another model, with other families, covariates, priors or fixed values.")

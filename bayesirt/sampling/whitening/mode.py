@@ -6,14 +6,16 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy import optimize
 
-from bayesirt.families.base import IDENTITY
+from bayesirt.families.base import DISCRIMINATION
 from bayesirt.marginal.rules import Rule
+from bayesirt.model.predictors import mean_discrimination
 from bayesirt.model.priors import Prior
 from bayesirt.model.variables import EffectBlock, Effects
 from bayesirt.sampling.whitening.map import NONE
 
 _ROUNDS = 4
 _STARTS_PER_CLASS = 12
+_SLOPES_APART = 0.2
 # Chains also start in modes this close to the best in log density, so that R-hat shows if they matter.
 _RIVAL_DEFICIT = 3.0
 _MAX_RIVALS = 2
@@ -165,8 +167,7 @@ def _first_surface(rule: Rule, blocks: list[Block]) -> Surface:
         if block.effects is not None:
             sd[block.index] = _typical_sd(block)
     start = np.clip(0, mean - sd, mean + sd)
-    slopes = rule.design.items.parameters.get("discrimination")
-    if slopes is not None and slopes.link is IDENTITY and "discrimination_coef" in vector.places:
+    if rule.design.items.has_signed_slopes and "discrimination_coef" in vector.places:
         # At slopes of 0 nothing tells up from down, and the gradient vanishes.
         start[vector.places["discrimination_coef"]] = mean[vector.places["discrimination_coef"]]
     if vector.n_log_sds:
@@ -205,6 +206,14 @@ def _aligned(other: Surface, best: Surface) -> Surface:
     return replace(other, x=x)
 
 
+def _upright(modes: list[Surface]) -> list[Surface]:
+    """Those in which no class's ability runs backwards, unless there are none."""
+    design = modes[0].rule.design
+    if not design.items.has_signed_slopes:
+        return modes
+    return [mode for mode in modes if (mean_discrimination(design, mode.values) > 0).all()] or modes
+
+
 def find_modes(rule: Rule) -> list[Surface]:
     """The posterior's mode, from the data alone. A mixture's is the best of many starts, and close rivals follow."""
     rng, blocks, vector = np.random.default_rng(0), blocks_of(rule), rule.vector
@@ -217,11 +226,15 @@ def find_modes(rule: Rule) -> list[Surface]:
         if variable.classes != "shared":
             apart[vector.places[variable.name]] = 1
     apart *= np.minimum(surface.prior_sd, 1)
+    if vector.design.items.has_signed_slopes:
+        # Negating a class's slopes leaves its likelihood alone, so they start close together, well on this side of 0.
+        for variable in (variable for variable in vector.variables if variable.parameter == DISCRIMINATION.name):
+            apart[vector.places[variable.name]] *= _SLOPES_APART
     starts = (
         replace(surface, x=surface.x + apart * rng.normal(size=len(apart))).climbed()
         for _ in range(_STARTS_PER_CLASS * vector.design.classes)
     )
-    heights = {round(start.log_posterior(start.x)[0], 1): start for start in starts}
+    heights = {round(start.log_posterior(start.x)[0], 1): start for start in _upright(list(starts))}
     top, *others = sorted(heights, reverse=True)
     rivals = [_aligned(heights[height], heights[top]) for height in others if 0.15 < top - height < _RIVAL_DEFICIT]
     return [_settled(heights[top], blocks, rng), *rivals[:_MAX_RIVALS]]
