@@ -114,6 +114,8 @@ def jit(function: Any = None, *, fastmath: bool | set[str] = False, **options: A
 
 # For loops over finite numbers only: these flags let the compiler assume that there is no NaN.
 fast = partial(jit, fastmath={"nnan", "nsz", "arcp", "contract", "reassoc"})
+# For inner loops that allocate nothing. Numba would else count references to each array, atomically, in every pass.
+inner = partial(fast, _nrt=False)
 
 
 def c_function(signature: Any, function: Callable[..., Any]) -> Any:

@@ -23,7 +23,7 @@ PACKAGE = Path(irt.__file__).parent
 def run(tmp_path):
     """Runs a function in a copy of the package. It is in one file, and calls what another file holds."""
     (tmp_path / "bayesirt").mkdir()
-    for name in ("__init__.py", "errors.py", "release.py", "compiling.py"):
+    for name in ("__init__.py", "errors.py", "home.py", "release.py", "compiling.py"):
         shutil.copy(PACKAGE / name, tmp_path / "bayesirt")
     head = "from bayesirt.compiling import jit\n"
     (tmp_path / "bayesirt/outer.py").write_text(f"{head}from bayesirt.inner import g\n@jit\ndef f(): return g()\n")

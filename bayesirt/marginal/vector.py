@@ -37,12 +37,12 @@ class Vector:
             start += copies * variable.size
         return places
 
-    @property
+    @cached_property
     def n_parameters(self) -> int:
         """The length without the log SDs."""
         return sum(place.size for place in self.places.values())
 
-    @property
+    @cached_property
     def n_log_sds(self) -> int:
         residual = self.design.latent.residual
         return self.design.sd_copies(residual) if self.is_integrated and residual and residual.estimated[0] else 0

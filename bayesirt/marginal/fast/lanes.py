@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from bayesirt.compiling import fast, jit
+from bayesirt.compiling import inner, jit
 
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -113,17 +113,35 @@ def _reduction(emit: Callable[..., Any]) -> Any:
 sum_of, max_of = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
 
 
-@fast(forceinline=True)
+@intrinsic
+def all_below(_: Any, value: Any, bound: Any) -> Any:
+    """Whether every lane is below a float. This costs far less than `max_of`."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        reached = builder.fcmp_ordered(">=", args[0], _spread(builder, args[1]))
+        return builder.icmp_unsigned("==", builder.bitcast(reached, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
+
+    return numba.boolean(LANES, numba.float64), emit
+
+
+@inner(forceinline=True)
 def add_to(array: np.ndarray, at: int, value: Any) -> None:
     store(array, at, load(array, at) + value)
 
 
 @jit
-def aligned_zeros(rows: int, columns: int) -> np.ndarray:
+def aligned_empty(rows: int, columns: int) -> np.ndarray:
     """A matrix that starts on a cache line, so that no set of lanes straddles two."""
-    memory = np.zeros(rows * columns + WIDTH)
+    memory = np.empty(rows * columns + WIDTH)
     skip = (64 - np.int64(memory.ctypes.data) % 64) // 8
     return memory[skip : skip + rows * columns].reshape((rows, columns))
+
+
+@jit
+def aligned_zeros(rows: int, columns: int) -> np.ndarray:
+    matrix = aligned_empty(rows, columns)
+    matrix.fill(0.0)
+    return matrix
 
 
 # exp and log, of a float or of lanes. Numba's own call the C library for each element, which takes several times as

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from bayesirt.compiling import fast
+from bayesirt.compiling import fast, inner
 from bayesirt.marginal.fast.boundary import Ints
 from bayesirt.marginal.fast.lanes import WIDTH, add_to, aligned_zeros, exp, load, log, repeated, store, sum_of
 
@@ -47,7 +47,7 @@ def new_memory(tapes: Tapes) -> tuple[np.ndarray, np.ndarray]:
     return memory[0], memory[1]
 
 
-@fast
+@inner
 def forward(steps: np.ndarray, start: int, stop: int, n: int, items: np.ndarray, cell: int, values: np.ndarray) -> None:
     """Run some steps over `n` lanes, for the item whose columns are ``items[:, cell]``."""
     for at in range(start, stop):
@@ -94,7 +94,7 @@ def softplus_and_slope(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (x - capped) + log(total), 1.0 - 1.0 / total
 
 
-@fast
+@inner
 def backward(
     steps: np.ndarray,
     start: int,

@@ -4,18 +4,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesirt.compiling import fast, jit
+from bayesirt.compiling import fast, inner, jit
 from bayesirt.marginal.fast import machine, shortcuts
 from bayesirt.marginal.fast.boundary import DONE, Kernel, arguments, unpack
 from bayesirt.marginal.fast.interpolated import sum_patterns
-from bayesirt.marginal.fast.lanes import aligned_zeros
+from bayesirt.marginal.fast.lanes import aligned_empty, aligned_zeros
 from bayesirt.marginal.fast.machine import Tapes
 from bayesirt.marginal.fast.nodes import MIN_LOG_SD, Grid, Nodes, lay_nodes
 from bayesirt.marginal.fast.rows import Rows, add_partial_sums, pull_partial_sums, sharpness, tabulate
 from bayesirt.marginal.fast.shortcuts import NO_SCORE, Scores
 from bayesirt.marginal.fast.sums import Sums, add_up
 from bayesirt.marginal.fast.tables import Likelihood, Point, TableMap, Tables, fill, pull_back, tables_of
-from bayesirt.marginal.fast.weights import Units, integrate_unit, new_posterior, priors_of, tally
+from bayesirt.marginal.fast.weights import Posterior, Priors, Units, integrate_unit, new_posterior, priors_of, tally
 
 u64 = np.uint64
 
@@ -65,7 +65,7 @@ def tabulated(data: OnGrid, tables: Tables, values: np.ndarray, d_values: np.nda
         of_cell = slopes * slopes / 4 if has_score else sharpness(data.tapes, tables.items[k], values)
         curvature[k] = _curvature(data.rows, data.patterns, of_cell)
     nodes = lay_nodes(data.grid, tables.mean, tables.log_sd, curvature, n_rows)
-    table, chances = aligned_zeros(n_rows, len(nodes.abilities)), np.empty((0, 0))
+    table, chances = aligned_empty(n_rows, len(nodes.abilities)), np.empty((0, 0))
     if has_score:
         chances = shortcuts.tabulate_wrong(tables.items[0], slopes, nodes.abilities, table)
     elif len(nodes.abilities):
@@ -74,20 +74,21 @@ def tabulated(data: OnGrid, tables: Tables, values: np.ndarray, d_values: np.nda
     return Tabulated(nodes, table, shortcuts.scores_of(data.scores, slopes), slopes, chances)
 
 
-@fast
+@inner
 def _sum_units(
     patterns: Sums,
     units: Units,
     is_done: np.ndarray,
     tables: Tables,
     items: Tabulated,
+    priors: Priors,
+    posterior: Posterior,
     d_tables: Tables,
     d_table: np.ndarray,
     d_scores: np.ndarray,
 ) -> float:
     """The log-likelihood of the patterns that are not done yet. Adds to the three gradients."""
     nodes, value = items.nodes, 0.0
-    priors, posterior = priors_of(tables, nodes), new_posterior(nodes)
     for unit in range(u64(len(units.size))):
         pattern, cell = u64(units.pattern[unit]), u64(units.cell[unit])
         if is_done[pattern]:
@@ -102,9 +103,10 @@ def _sum_units(
             d_tables.mean[k, cell] += members * posterior.mean_z[k] * inverse_sd
             d_tables.log_sd[k, cell] += members * (posterior.mean_z2[k] - 1)
             d_tables.membership[k, cell] += members - units.size[unit] * priors.share[k, cell]
-            d_scores[unit] += members * (priors.mean[k, cell] + posterior.mean_z[k] / inverse_sd)
+            if len(items.chances):  # there is a sufficient score
+                d_scores[unit] += members * (priors.mean[k, cell] + posterior.mean_z[k] / inverse_sd)
             start, size = nodes.window_start[k, cell], nodes.window_size[k]
-            tally(d_table, parts, start, size, members / posterior.mass[k], posterior.weights, k)
+            tally(d_table, parts, start, size, members * posterior.inverse_mass[k], posterior.weights, k)
     for k in range(len(posterior.share)):
         for at in range(tables.log_sd.shape[1]):
             if tables.log_sd[k, at] < MIN_LOG_SD:
@@ -143,7 +145,10 @@ def _log_likelihood(call: Any) -> int:
             is_done,
         )
     if not is_done.all():
-        value += _sum_units(data.patterns, data.units, is_done, tables, items, d_tables, d_table, d_scores)
+        priors, posterior = priors_of(tables, nodes), new_posterior(nodes)
+        value += _sum_units(
+            data.patterns, data.units, is_done, tables, items, priors, posterior, d_tables, d_table, d_scores
+        )
 
     pull_partial_sums(data.patterns, d_table)
     if data.scores.kind == NO_SCORE:

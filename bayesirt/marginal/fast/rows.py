@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesirt.compiling import fast
+from bayesirt.compiling import fast, inner
 from bayesirt.marginal.fast import machine
 from bayesirt.marginal.fast.boundary import Ints
 from bayesirt.marginal.fast.lanes import WIDTH, add_to, load, repeated, store
@@ -31,7 +31,7 @@ def sharpness(tapes: Tapes, items: np.ndarray, values: np.ndarray) -> np.ndarray
     return found
 
 
-@fast
+@inner
 def tabulate(
     tapes: Tapes,
     rows: Rows,
@@ -72,7 +72,7 @@ def tabulate(
                 machine.backward(steps, tape.start, tape.per_ability, WIDTH, d_columns, cell, values, d_values)
 
 
-@fast
+@inner
 def add_partial_sums(sums: Sums, table: np.ndarray) -> None:
     """Fill the table's last rows with the sums that patterns share."""
     n_rows, n = len(table) - len(sums.left), table.shape[1]
@@ -82,7 +82,7 @@ def add_partial_sums(sums: Sums, table: np.ndarray) -> None:
             store(table, both + q, load(table, left + q) + load(table, right + q))
 
 
-@fast
+@inner
 def pull_partial_sums(sums: Sums, d_table: np.ndarray) -> None:
     """The pullback of `add_partial_sums`."""
     n_rows, n = len(d_table) - len(sums.left), d_table.shape[1]

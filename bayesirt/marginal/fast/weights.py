@@ -3,17 +3,30 @@
 The sampler's likelihood and all that is said of persons after a fit come from `integrate_unit`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesirt.compiling import fast, jit
+from bayesirt.compiling import inner, jit
 from bayesirt.marginal.fast.boundary import Floats, Ints
-from bayesirt.marginal.fast.lanes import WIDTH, add_to, aligned_zeros, exp, load, log, max_of, repeated, store, sum_of
+from bayesirt.marginal.fast.lanes import (
+    WIDTH,
+    add_to,
+    aligned_zeros,
+    all_below,
+    exp,
+    load,
+    log,
+    max_of,
+    repeated,
+    store,
+    sum_of,
+)
 from bayesirt.marginal.fast.nodes import MIN_LOG_SD, Nodes
 from bayesirt.marginal.fast.tables import Tables
 
 u64 = np.uint64  # an unsigned index needs no check for wrapping round, which would stop vectorisation
+_NEGLIGIBLE = -32.0  # a log weight that is within the error of `exp` at the peak
 
 
 class Units(NamedTuple):
@@ -48,6 +61,7 @@ class Posterior(NamedTuple):
 
     weights: np.ndarray  # [class, node of the window]
     mass: np.ndarray
+    inverse_mass: np.ndarray
     mean_z: np.ndarray
     mean_z2: np.ndarray
     log_peak: np.ndarray  # with the node's own weight
@@ -80,11 +94,17 @@ def priors_of(tables: Tables, nodes: Nodes) -> Priors:
 @jit
 def new_posterior(nodes: Nodes) -> Posterior:
     n_classes = len(nodes.window_size)
-    weights, each = aligned_zeros(n_classes, nodes.window_size.max()), np.empty((5, n_classes))
-    return Posterior(weights, mass=each[0], mean_z=each[1], mean_z2=each[2], log_peak=each[3], share=each[4])
+    weights, each = aligned_zeros(n_classes, nodes.window_size.max()), np.empty((6, n_classes))
+    return Posterior(weights, each[0], each[1], each[2], each[3], each[4], each[5])
 
 
-@fast(forceinline=True)
+@inner(forceinline=True)
+def _without_rows(ability: Any, score: float, mean: float, inverse_sd: float) -> Any:
+    z = (ability - mean) * inverse_sd
+    return score * ability - 0.5 * z * z
+
+
+@inner(forceinline=True)
 def weigh(
     table: np.ndarray,
     parts: np.ndarray,
@@ -103,37 +123,49 @@ def weigh(
     """
     out, stride = row * weights.shape[1], table.shape[1]
     peaks = repeated(-1e300)
-    for q in range(0, size, WIDTH):
-        ability = load(abilities, start + q)
-        z = (ability - mean) * inverse_sd
-        logs = score * ability - 0.5 * z * z
+    # Two sets of lanes at a time, so that one sum need not wait for the other. An odd last set is done twice.
+    for pair in range(0, size, 2 * WIDTH):
+        left, right = start + pair, start + min(pair + WIDTH, size - WIDTH)
+        first = _without_rows(load(abilities, left), score, mean, inverse_sd)
+        second = _without_rows(load(abilities, right), score, mean, inverse_sd)
         for part in range(u64(len(parts))):
-            logs = logs + load(table, parts[part] * stride + start + q)
-        store(weights, out + q, logs)
-        peaks = max(peaks, logs)
+            at = parts[part] * stride
+            first, second = first + load(table, at + left), second + load(table, at + right)
+        store(weights, out + left - start, first)
+        store(weights, out + right - start, second)
+        peaks = max(peaks, max(first, second))
     log_peak = max_of(peaks)
     mass = first_moment = second_moment = repeated(0.0)
     for q in range(0, size, WIDTH):
-        z = (load(abilities, start + q) - mean) * inverse_sd
-        weight = exp(load(weights, out + q) - log_peak)
+        below_peak = load(weights, out + q) - log_peak
+        if all_below(below_peak, _NEGLIGIBLE):
+            store(weights, out + q, repeated(0.0))
+            continue
+        z, weight = (load(abilities, start + q) - mean) * inverse_sd, exp(below_peak)
         store(weights, out + q, weight)
         mass, first_moment, second_moment = mass + weight, first_moment + weight * z, second_moment + weight * z * z
     return Weighed(log_peak, sum_of(mass), sum_of(first_moment), sum_of(second_moment))
 
 
-@fast(forceinline=True)
+@inner(forceinline=True)
 def tally(
     d_table: np.ndarray, parts: np.ndarray, start: int, size: int, scale: float, weights: np.ndarray, row: int
 ) -> None:
     """The pullback of `weigh` to the table: add ``scale * weights[row]`` to each row that it read."""
     source, stride = row * weights.shape[1], d_table.shape[1]
-    for part in range(u64(len(parts))):
-        target = parts[part] * stride + start
-        for q in range(0, size, WIDTH):
-            add_to(d_table, target + q, scale * load(weights, source + q))
+    n_paired = size - size % (2 * WIDTH)
+    for q in range(0, n_paired, 2 * WIDTH):
+        first, second = scale * load(weights, source + q), scale * load(weights, source + q + WIDTH)
+        for part in range(u64(len(parts))):
+            add_to(d_table, parts[part] * stride + start + q, first)
+            add_to(d_table, parts[part] * stride + start + q + WIDTH, second)
+    if n_paired < size:
+        last = scale * load(weights, source + n_paired)
+        for part in range(u64(len(parts))):
+            add_to(d_table, parts[part] * stride + start + n_paired, last)
 
 
-@fast(forceinline=True)
+@inner(forceinline=True)
 def integrate_unit(
     table: np.ndarray, parts: np.ndarray, score: float, cell: int, nodes: Nodes, priors: Priors, posterior: Posterior
 ) -> float:
@@ -143,11 +175,9 @@ def integrate_unit(
         start, size = nodes.window_start[k, cell], nodes.window_size[k]
         mean, inverse_sd = priors.mean[k, cell], priors.inverse_sd[k, cell]
         sums = weigh(table, parts, nodes.abilities, start, size, mean, inverse_sd, score, posterior.weights, k)
-        posterior.mass[k], posterior.mean_z[k], posterior.mean_z2[k] = (
-            sums.mass,
-            sums.z / sums.mass,
-            sums.z2 / sums.mass,
-        )
+        inverse_mass = 1 / sums.mass
+        posterior.mass[k], posterior.inverse_mass[k] = sums.mass, inverse_mass
+        posterior.mean_z[k], posterior.mean_z2[k] = sums.z * inverse_mass, sums.z2 * inverse_mass
         posterior.log_peak[k] = sums.log_peak + priors.log_weight[k, cell]
         top = max(top, posterior.log_peak[k])
     if n_classes == 1:
