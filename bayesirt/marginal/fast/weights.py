@@ -27,6 +27,7 @@ from bayesirt.marginal.fast.tables import Tables
 
 u64 = np.uint64  # an unsigned index needs no check for wrapping round, which would stop vectorisation
 _NEGLIGIBLE = -32.0  # a log weight that is within the error of `exp` at the peak
+_LEAST_WEIGHT = 1e-100  # which such nodes get. It is not 0, since quantiles divide by weights.
 
 
 class Units(NamedTuple):
@@ -139,7 +140,7 @@ def weigh(
     for q in range(0, size, WIDTH):
         below_peak = load(weights, out + q) - log_peak
         if all_below(below_peak, _NEGLIGIBLE):
-            store(weights, out + q, repeated(0.0))
+            store(weights, out + q, repeated(_LEAST_WEIGHT))
             continue
         z, weight = (load(abilities, start + q) - mean) * inverse_sd, exp(below_peak)
         store(weights, out + q, weight)
