@@ -66,7 +66,8 @@ EXPLICIT = {
     "large blocks": lambda d: irt.graded(responses(rated(d.to_frame())), "(1|school) + (0 + kind||person)"),
     "across formulas": lambda d: irt.two_pl(d, "(1|person)", "seconds + (1 + gender|i|item)", "1 + (1|i|item)"),
     "curved 3pl": lambda d: irt.three_pl(d, "(1|person)", "seconds + (1|item)", "1"),
-    "curved 4pl": lambda d: irt.four_pl(d, "(0 + kind|person)", "0 + item", guessing="kind + (1|item)"),
+    "curved twice": lambda d: irt.four_pl(d, "(0 + kind|person)"),
+    "curved 4pl": lambda d: irt.four_pl(d, "(0 + kind|person)", "0 + item", guessing="kind + (1|item)", ceiling="kind"),
 }
 
 

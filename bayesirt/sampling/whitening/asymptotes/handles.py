@@ -27,6 +27,14 @@ class _Moved(NamedTuple):
     others: sparse.csr_array
     value: np.ndarray
 
+    @property
+    def has_handle(self) -> np.ndarray:
+        return self.handles["position"] != NONE
+
+    @property
+    def is_estimated(self) -> np.ndarray:
+        return self.has_handle | (np.diff(self.others.indptr) > 0)
+
     def reference(self, items: np.ndarray) -> Reference:
         return Reference(self.value[items], self.handles["reference_mean"][items], self.handles["reference_sd"][items])
 
@@ -41,7 +49,7 @@ def _moved(surface: Surface, blocks: list[Block], name: str) -> _Moved:
         matrix = sparse.csc_array((to_predictor @ to_natural)[:, : len(x)])
         matrix.eliminate_zeros()
     handles = np.zeros(len(linear.offset), HANDLE)
-    handles["position"], handles["sd_at"], handles["reference_sd"] = NONE, NONE, _PINNED_SD
+    handles["position"], handles["sd_at"], handles["ladder"], handles["reference_sd"] = NONE, NONE, NONE, _PINNED_SD
     for block in sorted(blocks, key=lambda block: len(block.index)):
         single = block.index[np.diff(matrix.indptr)[block.index] == 1]
         single = single[np.isclose(matrix.data[matrix.indptr[single]], 1)]
@@ -89,15 +97,14 @@ def _add_stand_in(handles: np.ndarray, items: np.ndarray, ladder: interpolate.Cu
 
 
 def curves_of(surface: Surface, blocks: list[Block]) -> Curves | None:
-    """The map's constants, with handles in these blocks. None if no item has handles for easiness and an asymptote."""
+    """The map's constants, with handles in these blocks. None if no item with an asymptote has one for easiness."""
     design, asymptotes = surface.rule.design, _asymptotes(surface.rule.design)
     if not asymptotes or design.classes > 1 or not design.latent.has_population:
         return None
     names = [EASINESS.name, DISCRIMINATION.name, *(asymptote.name for asymptote in asymptotes)]
     free = [block for block in blocks if block.group is None or block.group.correlation is None]
     moved = {name: _moved(surface, free, name) for name in names}
-    has_handle = {name: its.handles["position"] != NONE for name, its in moved.items()}
-    is_curved = has_handle[EASINESS.name] & np.any([has_handle[asymptote.name] for asymptote in asymptotes], axis=0)
+    is_curved = moved[EASINESS.name].has_handle & np.any([moved[its.name].is_estimated for its in asymptotes], axis=0)
     if not is_curved.any():
         return None
 
@@ -111,7 +118,8 @@ def curves_of(surface: Surface, blocks: list[Block]) -> Curves | None:
         for asymptote in (asymptote for asymptote in asymptotes if asymptote.name in block.parameters):
             handles, rungs = moved[asymptote.name].handles, rungs_of(asymptote)
             handles["first_rung"], handles["rung_spacing"] = rungs[0], rungs[1] - rungs[0]
-            handles["ladder"][items] = _LADDER_SIZE * (sum(map(len, splines)) + np.arange(len(items)))
+            starts = _LADDER_SIZE * (sum(map(len, splines)) + np.arange(len(items)))
+            handles["ladder"][items] = np.where(moved[asymptote.name].is_estimated[items], starts, NONE)
             ladder = interpolate.CubicSpline(np.arange(N_RUNGS), groups.ladder(asymptote), axis=1, bc_type="natural")
             _add_stand_in(handles, items, ladder)
             # An item's second ladder adds only how far it departs from the mode, which the first one passes through.
@@ -119,7 +127,7 @@ def curves_of(surface: Surface, blocks: list[Block]) -> Curves | None:
             at_mode = np.array([ladder(height)[item] for item, height in enumerate(heights)]) * has_ladder[:, None]
             splines.append(ladder.c.transpose(2, 3, 1, 0).copy())  # [item, column, rung, power], the constant last
             splines[-1][..., -1] -= at_mode[..., None]
-            has_ladder |= has_handle[asymptote.name][items]
+            has_ladder |= handles["ladder"][items] != NONE
 
     curved = np.flatnonzero(is_curved)
     item_by_item = (curved[:, None] + len(is_curved) * np.arange(len(names))).ravel()

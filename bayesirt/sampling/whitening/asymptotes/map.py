@@ -18,6 +18,7 @@ from bayesirt.sampling.whitening.asymptotes.quantile import (
     new_memory,
     on_ladder,
     quantile,
+    shared_value,
 )
 from bayesirt.sampling.whitening.map import NONE
 
@@ -29,7 +30,7 @@ HANDLE = np.dtype(
     [
         ("position", "i4"),  # or NONE
         ("sd_at", "i4"),  # among the factors, or NONE for a coefficient, whose prior is counted elsewhere
-        ("ladder", "i8"),  # where its splines start
+        ("ladder", "i8"),  # where its splines start, or NONE if the item has no such asymptote to estimate
         ("offset", "f8"),  # of the predictor
         ("prior_mean", "f8"),  # of the value at the position
         ("reference_mean", "f8"),  # of the population for which the ladders were made
@@ -147,7 +148,7 @@ def _read_ladders(data: Curves, easiness: int, quantiles: np.ndarray, columns: n
     """Fill in the columns of the item with this first handle, at the values of its asymptotes."""
     columns[:] = 0.0
     for at in range(easiness + _FIRST_ASYMPTOTE, easiness + data.handles_per_item):
-        if data.handles[at].position != NONE:
+        if data.handles[at].ladder != NONE:
             for column in range(EASINESS, N_COLUMNS):
                 columns[column] += on_ladder(data.splines, data.handles[at], column, _saved(quantiles, at).value)[0]
 
@@ -164,8 +165,11 @@ def _map(straight: Straight, data: Curves, found: Curved) -> None:
     memory, columns, log_density = new_memory(), np.empty(N_COLUMNS), 0.0
     for easiness in range(0, len(values), data.handles_per_item):
         for at in range(easiness + _FIRST_ASYMPTOTE, easiness + data.handles_per_item):
-            if data.handles[at].position != NONE:
-                taken = quantile(data.splines, data.handles[at], given.z[at], given.mean[at], given.sd[at], memory)
+            if data.handles[at].ladder != NONE:
+                if data.handles[at].position != NONE:
+                    taken = quantile(data.splines, data.handles[at], given.z[at], given.mean[at], given.sd[at], memory)
+                else:
+                    taken = shared_value(given.mean[at])
                 values[at], log_density = taken.value, log_density + taken.log_jacobian
                 for field in range(N_SAVED):
                     found.quantiles[at * N_SAVED + field] = taken[field]
@@ -256,7 +260,7 @@ def _pull_back(saved: Sensitivities, data: Curves, found: Gradient) -> None:
         _read_ladders(data, easiness, saved.quantiles, columns)
         _pull_back_gaussian(data, given, easiness, columns, d_values, d_log_density, d_given, d_columns)
         for at in range(easiness + _FIRST_ASYMPTOTE, easiness + data.handles_per_item):
-            if data.handles[at].position != NONE:
+            if data.handles[at].ladder != NONE:
                 taken, d_value = _saved(saved.quantiles, at), d_values[at]
                 for column in range(EASINESS, N_COLUMNS):
                     d_value += d_columns[column] * on_ladder(data.splines, data.handles[at], column, taken.value)[1]

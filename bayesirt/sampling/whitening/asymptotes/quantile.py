@@ -39,6 +39,21 @@ class Quantile(NamedTuple):
     jacobian_by_sd: float
 
 
+@jit
+def shared_value(mean: float) -> Quantile:
+    """An asymptote that an item has in common with others. It is their mean, and the item only follows it."""
+    return Quantile(
+        value=mean,
+        log_jacobian=0.0,
+        value_by_z=0.0,
+        value_by_mean=1.0,
+        value_by_sd=0.0,
+        jacobian_by_z=0.0,
+        jacobian_by_mean=0.0,
+        jacobian_by_sd=0.0,
+    )
+
+
 @fast(forceinline=True)
 def on_ladder(splines: np.ndarray, handle: Any, column: int, value: float) -> tuple[float, float]:
     """One column of a handle's ladder at a value of its asymptote, and the slope. It goes straight on past the ends."""
