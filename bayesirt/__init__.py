@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         three_pl,
         two_pl,
     )
-    from bayesirt.api.fit import Fit, compare, load
+    from bayesirt.api.fit import Fit, compare, link, load
     from bayesirt.api.model import Model
     from bayesirt.data.files import read_responses
     from bayesirt.data.responses import Responses
@@ -45,6 +45,7 @@ __all__ = [
     "datasets",
     "four_pl",
     "graded",
+    "link",
     "load",
     "mixed_format",
     "mixture",
@@ -65,6 +66,7 @@ _HOMES = {
     "Responses": "data.responses",
     "Study": "studies.study",
     "compare": "api.fit",
+    "link": "api.fit",
     "load": "api.fit",
     "read_responses": "data.files",
 }

@@ -20,6 +20,7 @@ _FIT, _REPORT = "fit.nc", "report.html"
 _TABLES = ("coefficients", "variances", "items", "persons", "diagnostics")
 _NOT_CSV = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".sav", ".dta", ".json", ".jsonl", ".tsv", ".gz", ".nc")
 _CLASS_TABLES = ("classes", "class_shares", "class_differences")
+_ANCHOR_TABLES = ("anchor_drift",)
 
 
 def _file_or_stdout(text: str) -> Path:
@@ -113,6 +114,7 @@ def _save(fit: "irt.Fit", path: Path) -> None:
 
 def _fit(arguments: argparse.Namespace) -> "irt.Fit":
     from bayesirt.api.specfile import SpecFile
+    from bayesirt.results.items import for_reading
     from bayesirt.results.summaries import level
     from bayesirt.storage.spreadsheet import write_csv
     from bayesirt.summary import as_text, percent
@@ -122,8 +124,9 @@ def _fit(arguments: argparse.Namespace) -> "irt.Fit":
     options: dict[str, Any] = (
         {"progressbar": sys.stderr.isatty()} | spec.fit | ({} if arguments.seed is None else {"seed": arguments.seed})
     )
-    names = _TABLES + _CLASS_TABLES * (model.design.classes > 1)
-    derived = [folder / _REPORT, *(folder / f"{name}.csv" for name in _TABLES + _CLASS_TABLES)]
+    is_checked = model.design.spec.anchors is not None and not model.design.spec.keep_drifted
+    names = _TABLES + _CLASS_TABLES * (model.design.classes > 1) + _ANCHOR_TABLES * is_checked
+    derived = [folder / _REPORT, *(folder / f"{name}.csv" for name in _TABLES + _CLASS_TABLES + _ANCHOR_TABLES)]
     inputs = [arguments.spec, arguments.data, *spec.files]
     _protect(inputs, [folder / f"{name}.csv" for name in names])
     earlier = [
@@ -149,7 +152,7 @@ def _fit(arguments: argparse.Namespace) -> "irt.Fit":
     tables |= {name: getattr(fit, name)(ci_prob=width) for name in names if name not in tables}
     for name in names:
         write_csv(tables[name], folder / f"{name}.csv")
-    _say(f"{fit._summary(width).text()}\n\nItems ({percent(width)} intervals)\n{as_text(tables['items'])}")
+    _say(f"{fit._summary(width).text()}\n\nItems ({percent(width)} intervals)\n{as_text(for_reading(tables['items']))}")
     _say(f"\n{fit.diagnose().verdict}\nTables and the saved fit are in {folder}")
     _say_where("Report", fit.report(folder / _REPORT, ci_prob=width))
     return fit

@@ -7,10 +7,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayesirt.api.fit import Fit
-from bayesirt.figures import curves, estimates, sampling
+from bayesirt.figures import curves, differences, estimates, sampling
 from bayesirt.results.summaries import level
 
 __all__ = [
+    "anchor_drift",
     "caterpillar",
     "class_profiles",
     "convergence",
@@ -44,11 +45,13 @@ def item_curves(fit: Fit, items: Iterable[Hashable] | None = None, *, ci_prob: f
 def information(fit: Fit, items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None) -> Figure:
     """The information of each item, and of all together with a credible band, for each trait or class.
 
+    It is about ability alone, so testlet effects and the like reduce it.
+
     Parameters
     ----------
     fit : Fit
     items : list, optional
-        The items that make up the test. By default, all.
+        The items that make up the test. By default all, or each booklet's where there are booklets.
     ci_prob : float, optional
 
     Returns
@@ -116,7 +119,7 @@ def wright_map(fit: Fit, items: Iterable[Hashable] | None = None) -> Figure:
 
 
 def dif(fit: Fit | pd.DataFrame, by: str | None = None, **options: Any) -> Figure:
-    """Each item's DIF, the flagged ones in orange.
+    """Each item's DIF, and its ratio of slopes if it has slopes, the flagged ones in orange.
 
     Parameters
     ----------
@@ -129,7 +132,22 @@ def dif(fit: Fit | pd.DataFrame, by: str | None = None, **options: Any) -> Figur
     -------
     matplotlib.figure.Figure
     """
-    return estimates.dif(fit if isinstance(fit, pd.DataFrame) else fit.dif(str(by), **options))
+    return differences.dif(fit if isinstance(fit, pd.DataFrame) else fit.dif(str(by), **options))
+
+
+def anchor_drift(fit: Fit, *, ci_prob: float | None = None) -> Figure:
+    """How far each anchor is from its given values, the freed ones in orange.
+
+    Parameters
+    ----------
+    fit : Fit
+    ci_prob : float, optional
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    return differences.anchor_drift(fit.anchor_drift(ci_prob))
 
 
 def class_profiles(fit: Fit, items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None) -> Figure:

@@ -151,5 +151,56 @@ def other_families() -> None:
     default_fit("verbal aggression, correlated 2PL", irt.two_pl(real_data("verbagg.csv"), **correlated))
 
 
+def groups() -> None:
+    """DIF beside mirt's fit in which the same items are anchors, and beside its tests of one item at a time."""
+    for name, by, focal in (("verbagg", "gender", "M"), ("timss2011_aus_twn", "country", "TWN")):
+        known = reference(f"{name}_multigroup_2pl")
+        partial, items = known["partial"], list(known["dif"]["items"])
+        path, freed = reference_path(known["data_file"]), partial[f"items_in_group_{focal}"]
+        data = real_data(path.name) if name == "verbagg" else irt.read_responses(path, person="person", items=items)
+        fit = default_fit(f"{name}, 2PL", irt.two_pl(data))
+        table = fit.dif(by, anchors=[item for item in items if item not in freed], progressbar=False)
+        check(fit.dif_fit(by).diagnose().ok, f"  its DIF model: {fit.dif_fit(by).diagnose().verdict}")
+        for ours, theirs in (("gap", partial["groups"][focal]["mean"]), ("sd_ratio", partial["groups"][focal]["sd"])):
+            found = table[ours].iloc[0]
+            check(abs(found - theirs["estimate"]) < theirs["se"], f"  {ours} {found:.2f}; mirt {theirs}")
+        for item, there in freed.items():
+            slope, easiness = (there[key]["estimate"] - partial["items"][item][key]["estimate"] for key in "ad")
+            row = table.loc[item]
+            theirs = slope * row["ability"] + easiness
+            check(
+                abs(row["dif"] - theirs) < row["dif_sd"],
+                f"  {item}: {row['dif']:.2f} ({row['dif_sd']:.2f}); mirt {theirs:.2f}",
+            )
+        table, p = fit.dif(by), pd.Series({item: its["both"]["p"] for item, its in known["dif"]["items"].items()})
+        flagged = table.index[table["flagged"]]
+        check(
+            set(p.index[p < 1e-4]) <= set(flagged) <= set(p.index[p < 0.05]),
+            f"  flagged by default: {flagged.tolist()}; mirt's p is below 0.05 for {p[p < 0.05].to_dict()}",
+        )
+
+
+def raters() -> None:
+    known, table = reference("ratings1_facets_rating_scale"), pd.read_csv(reference_path("ratings1.csv"))
+
+    def fit_of(ratings: pd.DataFrame, name: str) -> irt.Fit:
+        data = irt.Responses.from_long(ratings, response="y", repeated=True)
+        return default_fit(name, irt.rating_scale(data, easiness="1 + (1|item) + (1|rater)"))
+
+    fit, theirs = fit_of(table, "raters"), pd.DataFrame(known["rater_severity"]).T
+    severity = -fit.effects("rater")["mean"]
+    distance = (abs(severity - severity.mean() - theirs["estimate"]) / theirs["se"]).max()
+    check(
+        distance < 0.5,
+        f"  severities within {distance:.2f} SE of TAM's; infit {fit.item_fit(by='rater')['infit'].round(2).tolist()}",
+    )
+    at_random = table["y"].mask(table["rater"] == "db03", np.random.default_rng(0).integers(0, 4, len(table)))
+    found = fit_of(table.assign(y=at_random), "raters, db03 at random").item_fit(by="rater")
+    check(
+        found["flagged"]["db03"] and found["infit"].idxmax() == "db03",
+        f"  infit {found['infit'].round(2).to_dict()}; flagged {found.index[found['flagged']].tolist()}",
+    )
+
+
 if __name__ == "__main__":
-    check.run({"lme4": lme4, "mirt": mirt, "families": other_families})
+    check.run({"lme4": lme4, "mirt": mirt, "families": other_families, "groups": groups, "raters": raters})

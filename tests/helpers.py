@@ -64,13 +64,25 @@ def fitted(model, **options):
 
 def stand_in_fit(model):
     """A `Fit` whose few draws lie near one draw from the prior, for tests that need no posterior."""
-    design, shape, rng = model.design, (2, 8), np.random.default_rng(0)
+    design, rng = model.design, np.random.default_rng(0)
     given = {e.sd_name: 0.6 for e in design.effects if e.estimated.all()}
     given |= {v.name: 0.1 * v.units * (v.basis.diagonal() != 0) for v in design.coefficients if v.name.endswith("coef")}
     values = naming.unnamed(design, model.simulate(0, given).parameters, ())
-    values = {
-        name: value * (1 + [[[[1]]], [[[-1]]]] * rng.uniform(0, 0.1, (8, 1, 1))) for name, value in values.items()
-    }
+    values |= {name: rng.normal(size=(1, design.variables[name].size)) for name in design.anchor_errors}
+    return _fit_of(
+        design,
+        {name: value * (1 + [[[[1]]], [[[-1]]]] * rng.uniform(0, 0.1, (8, 1, 1))) for name, value in values.items()},
+    )
+
+
+def fit_at(model, parameters, draws=8):
+    """A `Fit` whose draws all have these values."""
+    values = naming.unnamed(model.design, model.simulate(0, parameters).parameters, ())
+    return _fit_of(model.design, {name: np.tile(value, (2, draws, 1, 1)) for name, value in values.items()})
+
+
+def _fit_of(design, values):
+    shape, rng = next(iter(values.values())).shape[:2], np.random.default_rng(0)
     path = "integrated" if design.latent.is_one_number else "explicit"
     values = {name: value for name, value in values.items() if name != RESIDUAL or path == "explicit"}
     flags = {name: (("chain", "draw"), np.zeros(shape, bool)) for name in ("diverging", "reached_max_treedepth")}

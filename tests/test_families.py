@@ -169,7 +169,9 @@ def test_anchors_and_simulation_give_back_the_items(family):
     source = stand_in_fit(BUILDERS[family]())
     bank = source.items()
     kept = bank.filter(regex=r"^(easiness|slope|intercept|discrimination|guessing|ceiling)(_\d)?$").columns
-    pd.testing.assert_frame_equal(stand_in_fit(source.model.update(anchors=bank)).items()[kept], bank[kept])
+    pd.testing.assert_frame_equal(
+        stand_in_fit(source.model.update(anchors=bank, exact_anchors=True)).items()[kept], bank[kept]
+    )
     truth = source.model.simulate(3).parameters
     given = {what.name: truth[what.name] for what in reported(source.draws.design.items)}
     again = source.model.simulate(4, given).parameters

@@ -201,18 +201,6 @@ def test_with_many_persons_their_draws_are_thinned(two_pl_fit, monkeypatch):
     pd.testing.assert_frame_equal(fit.persons(), two_pl_fit.persons(), atol=0.02)
 
 
-def test_anchors_put_a_new_cohort_on_the_old_scale(two_pl_fit):
-    bank = two_pl_fit.items()
-    data, _ = irt.two_pl(irt.Responses.design(2000, bank.index), anchors=bank).simulate(
-        0, {"ability_coef": 0.5, "ability_person_sd": 1.2}
-    )
-    for anchors in (bank, bank[:4]):
-        fit = fitted(irt.two_pl(data, anchors=anchors))
-        assert fit.idata.posterior["ability_coef"].mean() == pytest.approx(0.5, abs=0.12)
-        assert fit.idata.posterior["ability_person_sd"].mean() == pytest.approx(1.2, abs=0.15)
-        np.testing.assert_allclose(fit.items()["discrimination"][:4], bank["discrimination"][:4])
-
-
 @pytest.mark.parametrize(
     "bad", [{"draws": 0}, {"target_accept": 2}, {"sampler": "gibbs"}, {"seed": -1}, {"draws": 10**9}]
 )

@@ -1,5 +1,7 @@
 """The PyMC graphs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -12,7 +14,7 @@ from bayesirt.marginal.fast.nodes import Grid
 from bayesirt.marginal.rules import SharedGrid
 from bayesirt.sampling import bridge
 from bayesirt.sampling.tuned import PARAMETERS, Tuning, tuned_graph
-from tests.helpers import long_table, rated, responses
+from tests.helpers import long_table, rated, responses, stand_in_fit
 from tests.test_kernels import by_enumeration, observed, point
 
 TABLE = long_table(40, 5, schools=4)
@@ -65,6 +67,9 @@ EXPLICIT = {
     "correlated": lambda d: irt.rasch(d, "age + (1 + kind + seconds|person)", "kind + (1|item)", priors=PRIORS),
     "large blocks": lambda d: irt.graded(responses(rated(d.to_frame())), "(1|school) + (0 + kind||person)"),
     "across formulas": lambda d: irt.two_pl(d, "(1|person)", "seconds + (1 + gender|i|item)", "1 + (1|i|item)"),
+    "uncertain anchors": lambda d: irt.rasch(
+        d, anchors=stand_in_fit(irt.rasch(d)).items(["i1", "i2"]), ability="(1 + kind|person)"
+    ),
     "curved 3pl": lambda d: irt.three_pl(d, "(1|person)", "seconds + (1|item)", "1"),
     "curved twice": lambda d: irt.four_pl(d, "(0 + kind|person)"),
     "curved 4pl": lambda d: irt.four_pl(d, "(0 + kind|person)", "0 + item", guessing="kind + (1|item)", ceiling="kind"),
@@ -88,6 +93,18 @@ def test_both_graphs_have_one_density_for_the_same_parameters(interpreted, monke
     np.testing.assert_allclose(
         tuned(x)[1], numeric_jacobian(lambda at: np.ravel(tuned(at)[0]), x)[0], atol=1e-5, rtol=1e-6
     )
+
+
+def test_the_shear_for_uncertain_anchors_leaves_the_density_alone(interpreted):
+    model = irt.two_pl(responses(TABLE))
+    model = model.update(anchors=stand_in_fit(model).items(["i1", "i2", "i3"]))
+    tuning = Tuning.of(model.design)
+    assert np.abs(tuning.with_sd).max() > 0.01
+    names = ["parameter_vector", *(effects.sd_name for effects in model.design.effects)]
+    sheared, plain = (Flat(tuned_graph(its), names) for its in (tuning, replace(tuning, with_sd=None)))
+    x = np.random.default_rng(0).normal(0, 0.5, len(plain.start.data))
+    expected = plain.density_of_variables(plain.solve(sheared.variables(x)))
+    assert sheared.density_of_variables(x) == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_integrated_graph_holds_the_marginal_likelihood(interpreted):

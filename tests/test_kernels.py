@@ -27,7 +27,7 @@ from bayesirt.marginal.rules import SampledPersons, SharedGrid, rule_for
 from bayesirt.marginal.several import integrate_several
 from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.predictors import Rows, log_class_priors
-from tests.helpers import long_table, rated, responses
+from tests.helpers import long_table, rated, responses, stand_in_fit
 
 ANCHORS = pd.DataFrame({"easiness": [0.3, -1.0], "discrimination": [0.7, 2.0]}, ["i1", "i4"])
 FORMATS = {"i1": "two_pl", "i2": "three_pl", "i3": "graded", "i4": "graded"}
@@ -40,6 +40,7 @@ MODELS = {
         d, "age + position + (1|school/person)", "0 + item", "gender + (1|item)", spread="gender"
     ),
     "2pl, anchored": lambda d: irt.two_pl(d, "gender + (1|person)", anchors=ANCHORS),
+    "2pl, anchors with errors": lambda d: irt.two_pl(d, anchors=stand_in_fit(irt.two_pl(d)).items(["i1", "i4"])),
     "2pl, fixed persons": lambda d: irt.two_pl(d, "0 + person", "0 + (1|item)"),
     "3pl": lambda d: irt.three_pl(d, "gender + (1|person)", guessing="kind + (1|item)"),
     "3pl, fixed guessing": lambda d: irt.three_pl(d, guessing=pd.Series([0, 0.25] * 3, d.items)),

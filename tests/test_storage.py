@@ -166,6 +166,10 @@ def test_released_fits_open_with_the_same_tables(path, tmp_path):
         if path.parent.name == "format_1" and name in ("coefficients", "variances"):
             # That release took the tails for this from the width of intervals.
             found, expected = (table.drop(columns="ess_tail") for table in (found, expected))
+        found = found[expected.columns]  # later releases may add columns
+        if path.stem == "mixture" and name in ("persons", "plausible_values"):
+            # These were made without the weights of the classes, and without their shift.
+            found, expected = (table.filter(regex="^(n_|class)") for table in (found, expected))
         pd.testing.assert_frame_equal(found, expected, atol=1e-8, rtol=1e-8, obj=name)
     if not fit.draws.design.latent.has_fixed_persons and fit.path == "integrated":
         assert_same_fit(irt.load(fit.save(tmp_path / "again.nc")), fit)

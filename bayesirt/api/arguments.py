@@ -8,24 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesirt.api.fit import Fit
 from bayesirt.data import names
 from bayesirt.data.codes import listed
 from bayesirt.data.responses import Responses
-from bayesirt.errors import DataError, ModelError, listing
+from bayesirt.errors import ConvergenceWarning, DataError, ModelError, listing, warn
 from bayesirt.families import FAMILIES
 from bayesirt.families.base import DISCRIMINATION, EASINESS, Parameter
 from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.model.anchor_table import anchor_table
 from bayesirt.model.design import Design
 from bayesirt.model.items import parameters_of
-from bayesirt.model.spec import Spec
+from bayesirt.model.spec import ITEMS, PERSONS, Spec
 
-PERSONS = "(1|person)"
-ITEMS = "1 + (1|item)"
 MAX_CLASSES = 20
 ITEM_PARAMETERS = parameters_of(FAMILIES.values())
 FORMULAS = ("ability", *ITEM_PARAMETERS, "spread", "membership")
-_OTHERS = ("families", "priors", "anchors", "classes", "shared")
+_OTHERS = ("families", "priors", "anchors", "exact_anchors", "keep_drifted", "classes", "shared")
 
 
 def require_responses(data: Any) -> None:
@@ -42,15 +41,33 @@ def changed(spec: Spec, data: Responses, arguments: Mapping[str, Any]) -> Spec:
     if not isinstance(families, str):
         families = _by_item(pd.Series(families), data.items, "families").to_dict()
     anchors = arguments.get("anchors", spec.anchors)
+    flags = {name: arguments.get(name, getattr(spec, name)) for name in ("exact_anchors", "keep_drifted")}
+    if wrong := [name for name, flag in flags.items() if not isinstance(flag, bool | np.bool_)]:
+        raise ModelError(f"{listing(wrong)} must be True or False.")
     spec = replace(
         spec,
+        exact_anchors=bool(flags["exact_anchors"]),
+        keep_drifted=bool(flags["keep_drifted"]),
+        freed=(),
         families=families,
         priors=_priors(spec, arguments.get("priors")),
-        anchors=None if anchors is None else anchor_table(anchors, data.items),
+        anchors=None if anchors is None else anchor_table(_as_table(anchors), data.items),
         classes=_classes(arguments.get("classes", spec.classes)),
         shared=tuple(listed(arguments.get("shared", spec.shared))),
     )
     return _with_formulas(spec, data, {name: value for name, value in arguments.items() if name in FORMULAS})
+
+
+def _as_table(anchors: Any) -> Any:
+    if not isinstance(anchors, Fit):
+        return anchors
+    if anchors.draws.design.classes > 1:
+        raise ModelError(
+            "A mixture has items for each class. For one class's, give items().xs(1, level='latent_class')."
+        )
+    if not anchors.diagnose().ok:
+        warn(f"The anchors' fit: {anchors.diagnose().verdict}", ConvergenceWarning)
+    return anchors.items()
 
 
 def _with_formulas(spec: Spec, data: Responses, given: Mapping[str, Any]) -> Spec:

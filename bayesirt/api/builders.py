@@ -5,16 +5,22 @@ from typing import Any
 
 import pandas as pd
 
-from bayesirt.api.arguments import ITEMS, PERSONS, changed, require_mixable
+from bayesirt.api.arguments import changed, require_mixable
+from bayesirt.api.fit import Fit
 from bayesirt.api.model import Model
 from bayesirt.data.responses import Responses
 from bayesirt.errors import ModelError
 from bayesirt.model.build import build_design
 from bayesirt.model.checking import checked_design, warn_of_weaknesses
 from bayesirt.model.priors import Prior
-from bayesirt.model.spec import Spec
+from bayesirt.model.spec import ITEMS, PERSONS, Spec
 
 type Priors = Mapping[str, Prior] | None
+type Anchors = Fit | pd.DataFrame | None
+
+
+def _anchoring(anchors: Anchors, exact_anchors: bool, keep_drifted: bool) -> dict[str, Any]:
+    return {"anchors": anchors, "exact_anchors": exact_anchors, "keep_drifted": keep_drifted}
 
 
 def _model(family: str, data: Responses, **arguments: Any) -> Model:
@@ -30,7 +36,9 @@ def rasch(
     *,
     spread: str | None = None,
     priors: Priors = None,
-    anchors: pd.DataFrame | None = None,
+    anchors: Anchors = None,
+    exact_anchors: bool = False,
+    keep_drifted: bool = False,
 ) -> Model:
     """The Rasch model, ``P(y = 1) = logistic(ability + easiness)``.
 
@@ -43,9 +51,13 @@ def rasch(
         Person covariates for the log of the persons' SD, such as ``"gender"``.
     priors : dict of str to Prior, optional
         Replacements for the defaults, under the names in `Model.priors`.
-    anchors : pandas.DataFrame, optional
-        Known item parameters, such as an earlier fit's ``items()``. Those items are fixed and keep their
-        categories, and the persons' mean and SD are estimated on their scale.
+    anchors : Fit or pandas.DataFrame, optional
+        An earlier fit, or known item parameters such as its ``items()``. Those items keep their values, within
+        their error, and their categories. The persons' mean and SD are estimated on their scale.
+    exact_anchors : bool
+        True ignores the anchors' error. A table without SDs has none.
+    keep_drifted : bool
+        True holds all the anchors. By default a fit frees those that have drifted against the others.
 
     Returns
     -------
@@ -58,7 +70,15 @@ def rasch(
     ModelError
         If a formula cannot be read, or the model is not identified.
     """
-    return _model("rasch", data, ability=ability, easiness=easiness, spread=spread, priors=priors, anchors=anchors)
+    return _model(
+        "rasch",
+        data,
+        ability=ability,
+        easiness=easiness,
+        spread=spread,
+        priors=priors,
+        **_anchoring(anchors, exact_anchors, keep_drifted),
+    )
 
 
 def two_pl(
@@ -69,13 +89,15 @@ def two_pl(
     *,
     spread: str | None = None,
     priors: Priors = None,
-    anchors: pd.DataFrame | None = None,
+    anchors: Anchors = None,
+    exact_anchors: bool = False,
+    keep_drifted: bool = False,
 ) -> Model:
     """The 2PL, ``P(y = 1) = logistic(discrimination * ability + easiness)``.
 
     Parameters
     ----------
-    data, ability, easiness, spread, priors, anchors
+    data, ability, easiness, spread, priors, anchors, exact_anchors, keep_drifted
         As in `rasch`.
     discrimination : str
         A formula for its logarithm. The persons' residual SD is 1 unless anchors set the scale.
@@ -85,7 +107,7 @@ def two_pl(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("two_pl", data, **formulas, priors=priors, anchors=anchors)
+    return _model("two_pl", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
 
 
 def three_pl(
@@ -97,13 +119,15 @@ def three_pl(
     *,
     spread: str | None = None,
     priors: Priors = None,
-    anchors: pd.DataFrame | None = None,
+    anchors: Anchors = None,
+    exact_anchors: bool = False,
+    keep_drifted: bool = False,
 ) -> Model:
     """The 3PL, ``P(y = 1) = guessing + (1 - guessing) * logistic(discrimination * ability + easiness)``.
 
     Parameters
     ----------
-    data, ability, easiness, discrimination, spread, priors, anchors
+    data, ability, easiness, discrimination, spread, priors, anchors, exact_anchors, keep_drifted
         As in `two_pl`.
     guessing : str, float or pandas.Series
         A formula for its logit, or a probability that fixes it, or one for each item. Items whose
@@ -114,7 +138,14 @@ def three_pl(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("three_pl", data, **formulas, guessing=guessing, priors=priors, anchors=anchors)
+    return _model(
+        "three_pl",
+        data,
+        **formulas,
+        guessing=guessing,
+        priors=priors,
+        **_anchoring(anchors, exact_anchors, keep_drifted),
+    )
 
 
 def four_pl(
@@ -127,13 +158,15 @@ def four_pl(
     *,
     spread: str | None = None,
     priors: Priors = None,
-    anchors: pd.DataFrame | None = None,
+    anchors: Anchors = None,
+    exact_anchors: bool = False,
+    keep_drifted: bool = False,
 ) -> Model:
     """The 4PL, ``P(y = 1) = guessing + (ceiling - guessing) * logistic(discrimination * ability + easiness)``.
 
     Parameters
     ----------
-    data, ability, easiness, discrimination, guessing, spread, priors, anchors
+    data, ability, easiness, discrimination, guessing, spread, priors, anchors, exact_anchors, keep_drifted
         As in `three_pl`.
     ceiling : str, float or pandas.Series
         The upper asymptote, given as `guessing` is.
@@ -143,7 +176,15 @@ def four_pl(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("four_pl", data, **formulas, guessing=guessing, ceiling=ceiling, priors=priors, anchors=anchors)
+    return _model(
+        "four_pl",
+        data,
+        **formulas,
+        guessing=guessing,
+        ceiling=ceiling,
+        priors=priors,
+        **_anchoring(anchors, exact_anchors, keep_drifted),
+    )
 
 
 def graded(
@@ -154,13 +195,15 @@ def graded(
     *,
     spread: str | None = None,
     priors: Priors = None,
-    anchors: pd.DataFrame | None = None,
+    anchors: Anchors = None,
+    exact_anchors: bool = False,
+    keep_drifted: bool = False,
 ) -> Model:
     """Samejima's graded response model, ``P(y >= k) = logistic(discrimination * ability + easiness_k)``.
 
     Parameters
     ----------
-    data, ability, discrimination, spread, priors, anchors
+    data, ability, discrimination, spread, priors, anchors, exact_anchors, keep_drifted
         As in `two_pl`.
     easiness : str
         A formula for the mean of an item's steps. The gaps between the steps are free for each item.
@@ -170,7 +213,7 @@ def graded(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("graded", data, **formulas, priors=priors, anchors=anchors)
+    return _model("graded", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
 
 
 def partial_credit(
@@ -181,13 +224,15 @@ def partial_credit(
     *,
     spread: str | None = None,
     priors: Priors = None,
-    anchors: pd.DataFrame | None = None,
+    anchors: Anchors = None,
+    exact_anchors: bool = False,
+    keep_drifted: bool = False,
 ) -> Model:
     """Masters' partial credit model: the log odds of k against k - 1 are ``ability + easiness_k``.
 
     Parameters
     ----------
-    data, ability, easiness, spread, priors, anchors
+    data, ability, easiness, spread, priors, anchors, exact_anchors, keep_drifted
         As in `graded`.
     discrimination : str, optional
         A formula for its logarithm, such as ``"1 + (1|item)"``, gives the generalised model.
@@ -197,7 +242,7 @@ def partial_credit(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("partial_credit", data, **formulas, priors=priors, anchors=anchors)
+    return _model("partial_credit", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
 
 
 def rating_scale(
@@ -208,13 +253,15 @@ def rating_scale(
     *,
     spread: str | None = None,
     priors: Priors = None,
-    anchors: pd.DataFrame | None = None,
+    anchors: Anchors = None,
+    exact_anchors: bool = False,
+    keep_drifted: bool = False,
 ) -> Model:
     """The rating scale model: partial credit, with one set of steps for all items with as many categories.
 
     Parameters
     ----------
-    data, ability, easiness, discrimination, spread, priors, anchors
+    data, ability, easiness, discrimination, spread, priors, anchors, exact_anchors, keep_drifted
         As in `partial_credit`.
 
     Returns
@@ -222,7 +269,7 @@ def rating_scale(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("rating_scale", data, **formulas, priors=priors, anchors=anchors)
+    return _model("rating_scale", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
 
 
 def nominal(
@@ -233,7 +280,9 @@ def nominal(
     *,
     spread: str | None = None,
     priors: Priors = None,
-    anchors: pd.DataFrame | None = None,
+    anchors: Anchors = None,
+    exact_anchors: bool = False,
+    keep_drifted: bool = False,
 ) -> Model:
     """Bock's nominal model: each of an item's options has a slope and an intercept, and they have no order.
 
@@ -242,7 +291,7 @@ def nominal(
 
     Parameters
     ----------
-    data, ability, spread, priors, anchors
+    data, ability, spread, priors, anchors, exact_anchors, keep_drifted
         As in `rasch`.
     easiness, discrimination : str
         Formulas for the log odds of the reference against the average other option, which are
@@ -253,7 +302,7 @@ def nominal(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("nominal", data, **formulas, priors=priors, anchors=anchors)
+    return _model("nominal", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
 
 
 def mixed_format(
@@ -264,14 +313,16 @@ def mixed_format(
     *,
     spread: str | None = None,
     priors: Priors = None,
-    anchors: pd.DataFrame | None = None,
+    anchors: Anchors = None,
+    exact_anchors: bool = False,
+    keep_drifted: bool = False,
     **parameters: str | float | pd.Series,
 ) -> Model:
     """A test whose items follow different families, on one scale of ability.
 
     Parameters
     ----------
-    data, ability, easiness, spread, priors, anchors
+    data, ability, easiness, spread, priors, anchors, exact_anchors, keep_drifted
         As in `rasch`.
     families : dict or str
         Each item's family; or the name of an item column that holds it; or a dict by the values of an
@@ -286,7 +337,9 @@ def mixed_format(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "spread": spread, **parameters}
-    return _model("", data, families=families, **formulas, priors=priors, anchors=anchors)
+    return _model(
+        "", data, families=families, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted)
+    )
 
 
 def mixture(

@@ -10,13 +10,29 @@ import xarray as xr
 
 from bayesirt.data.responses import Responses
 from bayesirt.errors import ModelError
-from bayesirt.results import checks, description, dif, groups, joint, loo, mixture, predict, ranking, scoring, tables
+from bayesirt.results import (
+    checks,
+    description,
+    dif,
+    drift,
+    fit_of_items,
+    groups,
+    joint,
+    linking,
+    loo,
+    mixture,
+    predict,
+    ranking,
+    reliability,
+    scoring,
+    tables,
+)
 from bayesirt.results.draws import Draws
 from bayesirt.results.items import items_table
+from bayesirt.results.persons import conditioned
 from bayesirt.results.summaries import level
 from bayesirt.sampling.diagnostics import Diagnosis
 from bayesirt.sampling.extension import Extension
-from bayesirt.sampling.record import Request
 from bayesirt.storage import netcdf
 from bayesirt.storage.atomic import write_file
 from bayesirt.summary import Summarised, Summary, percent
@@ -159,7 +175,8 @@ class Fit(Summarised):
         pandas.DataFrame
             Each parameter's mean (the median for `difficulty` and thresholds) with `_sd`, `_lower` and
             `_upper`, and `n_responses`. Step k of an ordinal item leads up to `category_k`, and the slope and
-            intercept k of a nominal one are those of `option_k`. What an item's family lacks is blank.
+            intercept k of a nominal one are those of `option_k`. What an item's family lacks is blank. The
+            columns ``error_...`` hold the items' joint error, for use as anchors.
         """
         return items_table(self.draws, items, by, level(ci_prob))
 
@@ -177,6 +194,7 @@ class Fit(Summarised):
         pandas.DataFrame
             `ability` with `_sd`, `_lower` and `_upper`, and `n_responses`. With several traits there is
             a set for each, ``ability_<trait>``; in a mixture, for each class, `ability_1`, `ability_2`, ...
+            The columns' name and ``attrs["conditioned_on"]`` give the variables that the table conditions on.
         """
         return scoring.persons(self.draws, collateral, level(ci_prob)).loc[:, :"n_responses"]  # type: ignore[misc]
 
@@ -194,7 +212,7 @@ class Fit(Summarised):
             `class_1`, `class_2`, ... and `assigned`, the number of the likeliest class.
         """
         if self.draws.design.classes == 1:
-            return pd.DataFrame({"class_1": 1.0, "assigned": 1}, self.data.persons)
+            return conditioned(pd.DataFrame({"class_1": 1.0, "assigned": 1}, self.data.persons), self.draws, collateral)
         return scoring.persons(self.draws, collateral, level(None)).loc[:, "class_1":]  # type: ignore[misc]
 
     def class_shares(self, ci_prob: float | None = None) -> pd.DataFrame:
@@ -240,13 +258,17 @@ class Fit(Summarised):
         """
         return mixture.entropy(self.classes(collateral=collateral).drop(columns="assigned").to_numpy())
 
-    def item_fit(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
-        """Whether each item's responses are as orderly as the model expects.
+    def item_fit(
+        self, *, by: str = "item", alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None
+    ) -> pd.DataFrame:
+        """Whether each item's responses are as orderly as the model expects, and go with the person's others.
 
         Parameters
         ----------
+        by : str
+            Another column, such as ``"rater"``, to judge its levels in place of the items.
         alpha : float
-            The flagging rate, shared among the three statistics.
+            The flagging rate, shared among the statistics.
         ci_prob : float, optional
         seed : int, optional
             By default the fit's own.
@@ -254,10 +276,11 @@ class Fit(Summarised):
         Returns
         -------
         pandas.DataFrame
-            `infit` and `outfit` (1 is as expected), `item_rest` and `item_rest_expected`, a two-sided
-            p-value for each, `flagged`, and a `note` where a statistic cannot be computed.
+            `infit` and `outfit` (1 is as expected), `item_rest` and `item_rest_expected`, and a two-sided p-value
+            for each; for items `s_x2` with its `_df` and `_p`; `unrelated`, for what hardly goes with the rest;
+            `flagged`; and a `note` where a statistic cannot be computed.
         """
-        return checks.item_fit(self.draws, alpha, level(ci_prob), seed)
+        return fit_of_items.item_fit(self.draws, by, alpha, level(ci_prob), seed)
 
     def person_fit(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
         """Whether each person's answers are surprising, given their ability.
@@ -327,39 +350,84 @@ class Fit(Summarised):
         pandas.DataFrame
             `reliability` with `_sd`, `_lower` and `_upper`, for each trait or class.
         """
-        return checks.reliability(self.draws, collateral, level(ci_prob))
+        return reliability.reliability(self.draws, collateral, level(ci_prob))
 
     def dif(
         self,
         by: str,
         *,
+        anchors: Iterable[Hashable] | None = None,
         size: float = 0.43,
         probability: float = 0.9,
         ci_prob: float | None = None,
-        seed: int | None = None,
-        progressbar: bool = True,
+        **options: Any,
     ) -> pd.DataFrame:
-        """Differential item functioning between groups of persons, each against the first.
+        """Differential item functioning between groups of persons, or between occasions, each against the first.
 
-        Unless the model already has them, it is fitted again with the groups' gap in ability and with
-        DIF effects pooled over items.
+        It comes from `dif_fit`, in which each group has its own mean, SD and items. The items that agree then put
+        the groups on one scale.
 
         Parameters
         ----------
         by : str
-            A person covariate.
+            A person covariate, or a column that varies within persons and items, such as the wave.
+        anchors : list, optional
+            Items that are known to have no DIF. They then set the scale alone.
         size, probability : float
-            An item is flagged if its DIF exceeds `size` logits, either way, with this probability.
-        ci_prob, seed, progressbar : optional
+            An item is flagged if its DIF exceeds `size` logits in one direction with this probability. So is one
+            whose slopes differ by more than `size`, and by more than the factor ``exp(size)``.
+        ci_prob : float, optional
+        **options
+            As in `dif_fit`.
 
         Returns
         -------
         pandas.DataFrame
-            `groups`; `dif`, how much easier the item is at equal ability, which averages 0 over items;
-            `p_exceeds`; `flagged`; and `gap`, the groups' difference in mean ability.
+            `groups`; `dif`, how much easier the item is at equal ability; `p_exceeds` and `flagged`; `ets`, the
+            class A, B or C of `dif`; `gap` and `sd_ratio`, which compare the groups' populations; `p_agrees`, how
+            far the item set the scale; and the counts `n_reference` and `n_focal`. Where items have slopes there is
+            `slope_ratio`, and the `ability` at which `dif` is taken.
+
+        Raises
+        ------
+        ModelError
+            For a mixture, or if a group has fewer than two items in common with the first.
         """
-        request = Request(progressbar=progressbar, seed=self.seed if seed is None else seed)
-        return dif.dif(self.draws, by, size, probability, level(ci_prob), request)
+        criterion = dif.Criterion(size, probability, anchors)
+        return dif.dif(self.draws, by, criterion, level(ci_prob), self.draws.record.request_with(options))
+
+    def dif_fit(self, by: str, **options: Any) -> "Fit":
+        """The refit behind `dif`. It is made once, and its own `dif` needs no other.
+
+        Parameters
+        ----------
+        by : str
+        **options
+            Keywords of `Model.fit`. Those left out are this fit's.
+
+        Returns
+        -------
+        Fit
+            Only its priors tell a gap between the groups from a shift of all their items, so take the gap from `dif`.
+        """
+        refit = dif.refit(self.draws, by, self.draws.record.request_with(options))
+        return self if refit is self.draws else Fit(refit)
+
+    def anchor_drift(self, ci_prob: float | None = None) -> pd.DataFrame:
+        """How far each anchor is from its given values, on the scale that the anchors which agree set.
+
+        Parameters
+        ----------
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            `drift`, how much easier the item now is in logits, with `_sd`, `_lower` and `_upper`; `slope_ratio`
+            where anchors have slopes; `p_agrees`; `freed`; and `n_responses`. An anchor with fewer than 20
+            responses is not judged, and is blank.
+        """
+        return drift.anchor_drift(self.draws, level(ci_prob))
 
     def to_arviz(
         self, log_likelihood: bool | str = False, log_prior: bool = False, predictive: bool = False
@@ -369,7 +437,8 @@ class Fit(Summarised):
         Parameters
         ----------
         log_likelihood : bool or {"person", "response"}
-            True is ``"person"``: each person's, with ability and class integrated out.
+            True is ``"person"``: each person's, with ability and class integrated out. Beside `predictive` it
+            is ``"response"``, as ``az.loo_pit`` needs, unless that would take over 1.5 GB.
         log_prior : bool
             That of the coefficients, SDs and correlations, for prior sensitivity.
         predictive : bool
@@ -381,11 +450,8 @@ class Fit(Summarised):
         """
         tree = self.idata.copy()
         if log_likelihood:
-            is_by_person = self.draws.design.latent.has_population and self.draws.record.extension != "persons"
-            default = "person" if is_by_person else "response"
-            tree["log_likelihood"] = groups.log_likelihood(
-                self.draws, default if log_likelihood is True else log_likelihood
-            )
+            unit = groups.default_unit(self.draws, predictive) if log_likelihood is True else log_likelihood
+            tree["log_likelihood"] = groups.log_likelihood(self.draws, unit)
         if log_prior:
             tree["log_prior"] = groups.log_prior(self.draws)
         if predictive:
@@ -425,8 +491,8 @@ class Fit(Summarised):
         Returns
         -------
         pandas.DataFrame
-            `pv_1`, `pv_2`, ..., and in a mixture the class that goes with each. The columns' name and
-            ``attrs["conditioned_on"]`` give the variables that they condition on.
+            `pv_1`, `pv_2`, ..., and in a mixture the class that goes with each; the classes are then put on one
+            scale. The columns' name and ``attrs["conditioned_on"]`` give the variables that they condition on.
         """
         return joint.plausible_values(self.draws, n, seed)
 
@@ -588,6 +654,39 @@ def load(path: str | Path) -> Fit:
         If the file is damaged, is not a saved fit, or comes from a newer release.
     """
     return Fit(netcdf.load(path))
+
+
+def link(
+    old: Fit,
+    new: Fit,
+    method: str = "stocking_lord",
+    *,
+    items: Iterable[Hashable] | None = None,
+    weights: str = "normal",
+    ci_prob: float | None = None,
+) -> linking.Link:
+    """Put a fit on the scale of another that has some of the same items.
+
+    Parameters
+    ----------
+    old, new : Fit
+        Separate fits, each with one trait and no classes.
+    method : {"stocking_lord", "haebara", "mean_mean", "mean_sigma"}
+        Match the common items' expected total score, their curves one by one, or their parameters' moments.
+    items : list, optional
+        The items to link by. By default all common ones, less any that have drifted against the others.
+    weights : {"normal", "uniform"}
+        Of the 81 abilities from -4 to 4 on the old scale at which curves are matched.
+    ci_prob : float, optional
+
+    Returns
+    -------
+    Link
+        Without discriminations its slope is 1.
+    """
+    if not (isinstance(old, Fit) and isinstance(new, Fit)):
+        raise ModelError("link() takes two fits. To put new data on the scale of a table of items, use anchors=.")
+    return linking.link(old.draws, new.draws, method, items, weights, level(ci_prob))
 
 
 def compare(fits: Mapping[str, Fit], unit: str = "person") -> pd.DataFrame:

@@ -12,16 +12,19 @@ from bayesirt.api.arguments import changed, require_mixable
 from bayesirt.api.fit import Fit
 from bayesirt.data.responses import Responses
 from bayesirt.errors import ConvergenceWarning, DataError, ModelError, listing, warn
+from bayesirt.model.build import build_design
 from bayesirt.model.checking import checked_design, warn_of_weaknesses
 from bayesirt.model.design import Design
 from bayesirt.model.priors import DEFAULTS
 from bayesirt.model.simulation import Simulation, simulate
 from bayesirt.results import description
+from bayesirt.results.booklets import unlike_booklets
 from bayesirt.results.draws import Draws
+from bayesirt.results.drift import drift_notes, find_drift, with_anchors_freed
 from bayesirt.sampling.extension import Extension
 from bayesirt.sampling.foreign import MODEL_ID, from_trace, model_id
 from bayesirt.sampling.record import Request
-from bayesirt.sampling.run import Sampled, run
+from bayesirt.sampling.run import run
 from bayesirt.sampling.textbook import textbook_graph
 from bayesirt.sampling.tuned import Tuning, tuned_graph
 from bayesirt.summary import Summarised, Summary
@@ -136,7 +139,7 @@ class Model(Summarised):
         ModelError
             If the trace is of another model.
         """
-        return self._fit_of(from_trace(self._answered(), self.extension, trace, seed))
+        return self._fit_of(Draws.of(self.design, from_trace(self._answered(), self.extension, trace, seed)))
 
     def simulate(self, seed: int | None = None, parameters: Mapping[str, Any] | None = None) -> Simulation:
         """Simulate responses in the layout of the model's data.
@@ -146,7 +149,7 @@ class Model(Summarised):
         seed : int, optional
         parameters : dict, optional
             Values under the names of `Fit.idata`: numbers, arrays, or mappings by label. Whatever is left
-            out is drawn from its prior, given the rest.
+            out is drawn from its prior, given the rest. Anchors are at their stated values.
 
         Returns
         -------
@@ -159,7 +162,10 @@ class Model(Summarised):
                 "simulate() cannot draw added variables. Simulate from the model without them, or call "
                 "pm.sample_prior_predictive on to_pymc(integrate=False)."
             )
-        return simulate(self.design, {} if parameters is None else parameters, seed)
+        design = self.design
+        if design.anchor_errors:
+            design = build_design(replace(design.spec, exact_anchors=True, freed=()), design.data)
+        return simulate(design, {} if parameters is None else parameters, seed)
 
     def fit(
         self,
@@ -175,6 +181,8 @@ class Model(Summarised):
         progressbar: bool = True,
     ) -> Fit:
         """Sample the posterior with NUTS, and check it.
+
+        Any anchors are first checked for drift, which takes a short fit of its own.
 
         Parameters
         ----------
@@ -197,12 +205,20 @@ class Model(Summarised):
             Also where the diagnostics fail, with a `ConvergenceWarning`, and after Ctrl-C, with the draws so far.
         """
         request = Request(draws, tune, chains, cores, target_accept, sampler, integrate, progressbar, seed)
-        return self._fit_of(run(self._answered(), request, self.extension))
+        design, drift = self._answered(), None
+        if design.spec.anchors is not None and not design.spec.keep_drifted:
+            drift = find_drift(design, cores)
+            design = with_anchors_freed(design, drift.drifted)
+        sampled = run(design, request, self.extension)
+        return self._fit_of(Draws.of(design, sampled._replace(record=replace(sampled.record, drift=drift))))
 
-    def _fit_of(self, sampled: Sampled) -> Fit:
-        if not sampled.diagnosis.ok:
-            warn("\n".join([sampled.diagnosis.verdict, *sampled.diagnosis.problems]), ConvergenceWarning)
-        return Fit(Draws.of(self.design, sampled), self.extension)
+    def _fit_of(self, draws: Draws) -> Fit:
+        diagnosis, notes = draws.diagnosis, drift_notes(draws) + unlike_booklets(draws)
+        if not diagnosis.ok:
+            warn("\n".join([diagnosis.verdict, *diagnosis.problems]), ConvergenceWarning)
+        for note in notes:
+            warn(note)
+        return Fit(replace(draws, diagnosis=replace(diagnosis, notes=diagnosis.notes + notes)), self.extension)
 
     def _on(self, design: Design) -> "Model":
         """Another design with the same added variables."""

@@ -32,7 +32,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys((*_DATA_FILES, "anchors", "dataset", "encoding", "sampler"), (str,)),
     **dict.fromkeys(("items", "columns", "names", "shared"), (list, str)),
     **dict.fromkeys(("item", "response", "answers", "sheet"), (str, int)),
-    **dict.fromkeys(("repeated", "fill", "integrate", "progressbar"), (bool,)),
+    **dict.fromkeys(("repeated", "exact_anchors", "keep_drifted", "fill", "integrate", "progressbar"), (bool,)),
     **dict.fromkeys(("missing", "omitted"), (list, str, int, float)),
     **dict.fromkeys(("person", "reverse"), (list, str, int)),
     "key": (list, dict, str),

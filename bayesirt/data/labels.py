@@ -76,6 +76,16 @@ def combine(columns: Iterable[pd.Series | np.ndarray], n_rows: int) -> tuple[np.
     return codes, first_rows(codes, int(codes.max(initial=-1)) + 1)
 
 
+def distinct_sets(owner: np.ndarray, members: np.ndarray, n_owners: int) -> tuple[np.ndarray, np.ndarray]:
+    """Number the owners by their sets of members. Returns the codes, and an owner of each set."""
+    # Two independent 64-bit sums: the chance that any two of a billion sets collide is below 1e-18.
+    keys = np.random.default_rng(0).integers(0, 2**64, (2, members.max(initial=0) + 1), dtype=np.uint64)
+    hashes = np.zeros((2, n_owners), dtype=np.uint64)
+    for key, total in zip(keys, hashes, strict=True):
+        np.add.at(total, owner, key[members])
+    return combine(hashes, n_owners)
+
+
 def first_rows(codes: np.ndarray, n_levels: int) -> np.ndarray:
     """The first row of each level, or -1 where it has none."""
     rows = np.full(n_levels, -1)

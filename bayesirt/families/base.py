@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesirt.families.arrays import Backend
+from bayesirt.families.arrays import NUMPY, Backend
 
 _FINITE = pd.Interval(-np.inf, np.inf, "neither")
+_STEP = 1e-4
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,10 @@ class Link:
     name: str  # as it stands before the parameter's name
     natural: Callable[[Backend, Any], Any]
     linear: Callable[[Backend, Any], Any]
+
+    def steepness(self, linear: np.ndarray) -> np.ndarray:
+        """The derivative of the natural value."""
+        return (self.natural(NUMPY, linear + _STEP) - self.natural(NUMPY, linear - _STEP)) / (2 * _STEP)
 
     def __reduce__(self) -> str:
         """A link is pickled as its name in this module, so that `is` holds in another process too."""
@@ -183,6 +188,12 @@ class Family:
     def sharpness(self, item: Item) -> Any:
         """A bound on how fast the slope of any of those can fall with ability. It sets the quadrature's spacing."""
         return 0.25 * item.discrimination * item.discrimination
+
+    def rescaled(self, item: Item, slope: Any, intercept: Any) -> Item:
+        """The same curves on the scale ``slope * ability + intercept``. Without discriminations the slope is 1."""
+        if DISCRIMINATION.name in item.parameters:
+            item = plain_quantity(DISCRIMINATION).set(item, item.discrimination / slope)
+        return item.changed({EASINESS.name: item.logit(-intercept)})
 
     def locations(self) -> tuple[Quantity, ...]:
         """How easiness and the series are reported."""

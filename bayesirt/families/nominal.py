@@ -75,6 +75,11 @@ class Nominal(Family):
         span = reduce(item.xp.larger, slopes) + reduce(item.xp.larger, [-slope for slope in slopes])
         return 0.25 * span * span
 
+    def rescaled(self, item: Item, slope: Any, intercept: Any) -> Item:
+        slopes = [its / slope for its in SLOPE.get(item)]
+        intercepts = [at_zero - its * intercept for at_zero, its in zip(INTERCEPT.get(item), slopes, strict=True)]
+        return INTERCEPT.set(SLOPE.set(item, slopes), intercepts)
+
     def locations(self) -> tuple[Quantity, ...]:
         return plain_quantity(EASINESS), DIFFICULTY, SLOPE, INTERCEPT
 

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 from matplotlib.figure import Figure
 
+from bayesirt.data.booklets import Booklets, booklets_of
 from bayesirt.errors import ModelError
 from bayesirt.figures.style import band, colour, panels, text
 from bayesirt.results.curves import Curves
@@ -68,16 +69,23 @@ def item_curves(draws: Draws, items: Iterable[Hashable] | None, ci_prob: float) 
     return figure
 
 
+def _tests(items: np.ndarray, booklets: Booklets | None) -> dict[str, np.ndarray]:
+    """The sets of these items that somebody took, by name."""
+    if booklets is None:
+        return {"": items}
+    named = zip(booklets.labels, booklets.items[:, items], strict=True)
+    return {text(f"{booklets.column or 'booklet'} {label}"): items[held] for label, held in named if held.any()}
+
+
 def information(draws: Draws, items: Iterable[Hashable] | None, ci_prob: float) -> Figure:
     design, curves = draws.design, Curves(draws)
-    chosen = chosen_items(design, items)
+    chosen, booklets = chosen_items(design, items), booklets_of(design.data) if items is None else None
     parts = [(k, trait) for k in range(design.classes) for trait in np.unique(design.item_traits[chosen])]
     figure, grid = panels(2 * len(parts), 2, (4.6, 3.2 if len(parts) < 3 else 2.3), sharex=True)
     for (k, trait), left, right in zip(parts, grid[::2], grid[1::2], strict=True):
-        members, total = chosen[design.item_traits[chosen] == trait], 0.0
+        members = chosen[design.item_traits[chosen] == trait]
         for number, item in enumerate(members):
-            curve = curves.information(item)[:, k]
-            total = total + curve
+            curve = curves.information(np.array([item]))[:, k]
             style = (
                 {"color": colour(number)}
                 if len(members) <= _NAMED_LINES
@@ -86,7 +94,13 @@ def information(draws: Draws, items: Iterable[Hashable] | None, ci_prob: float) 
             left.plot(curves.grid, curve.mean(axis=0), label=text(design.data.items[item]), **style)  # type: ignore[arg-type]
         if len(members) <= _NAMED_LINES:
             left.legend(fontsize=7, frameon=False)
-        band(right, curves.grid, np.asarray(total), ci_prob, colour(0))
+        tests = _tests(members, booklets)
+        for number, (name, test) in enumerate(tests.items()):
+            is_named = 1 < len(tests) <= _NAMED_LINES
+            band(right, curves.grid, curves.information(test)[:, k], ci_prob, colour(number * is_named), name)
+        if is_named:
+            right.legend(fontsize=7, frameon=False)
+        whole = f"All {len(members):,} items" if booklets is None else f"Each of {len(tests)} booklets"
         which = (
             f", class {k + 1}"
             if design.classes > 1
@@ -95,7 +109,7 @@ def information(draws: Draws, items: Iterable[Hashable] | None, ci_prob: float) 
             else ""
         )
         left.set_title(f"Each item{which}", fontsize=10)
-        right.set_title(f"All {len(members):,} items{which} ({percent(ci_prob)} band)", fontsize=10)
+        right.set_title(f"{whole}{which} ({percent(ci_prob)} band)", fontsize=10)
         for axes in (left, right):
             axes.set_ylim(bottom=0)
     figure.supxlabel("ability", fontsize=10)

@@ -1,7 +1,6 @@
 """Figures of estimates with their intervals."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ from matplotlib.figure import Figure
 
 from bayesirt.data import names
 from bayesirt.errors import ModelError
-from bayesirt.figures.style import colour, height_for, intervals, name_rows, panels, text
+from bayesirt.figures.style import GUIDE, colour, height_for, intervals, name_rows, panels, text
 from bayesirt.results import mixture, tables
 from bayesirt.results.draws import Draws
 from bayesirt.results.items import chosen_items, items_table
@@ -19,7 +18,6 @@ from bayesirt.results.summaries import describe, level
 from bayesirt.summary import percent
 
 _REACH = 3  # of the Wright map, in multiples of the persons' own
-_GUIDE: dict[str, Any] = {"color": "0.7", "linewidth": 0.8, "zorder": 0}
 
 
 def caterpillar(
@@ -36,7 +34,7 @@ def caterpillar(
     figure, (axes,) = panels(1, 1, (6.5, height_for(len(table))))
     intervals(axes, table["mean"], table["lower"], table["upper"], colour(0))
     name_rows(axes, table.index, group)
-    axes.axvline(float(table["mean"].mean()), **_GUIDE)
+    axes.axvline(float(table["mean"].mean()), **GUIDE)
     axes.set_xlabel(f"{text(levels.name)} ({percent(ci_prob)} intervals; the line is their mean)")
     return figure
 
@@ -96,32 +94,6 @@ def wright_map(draws: Draws, items: Iterable[Hashable] | None) -> Figure:
     reach = _REACH * np.abs(np.quantile(abilities, [0.001, 0.999])).max()
     grid[0].set_xlim(*np.clip(grid[0].get_xlim(), -reach, reach))
     figure.supxlabel(f"ability, and item {what}", fontsize=10)
-    return figure
-
-
-def dif(table: pd.DataFrame) -> Figure:
-    """From a table of `Fit.dif`."""
-    groups = list(table.groupby("groups", sort=False))
-    figure, grid = panels(
-        len(groups), 3, (6.5 if len(groups) == 1 else 4.2, height_for(table.index.nunique())), sharex=True
-    )
-    for axes, (name, shown) in zip(grid, groups, strict=True):
-        shown = shown.sort_values("dif", ascending=False)
-        intervals(
-            axes,
-            shown["dif"],
-            shown["dif_lower"],
-            shown["dif_upper"],
-            [colour(int(flagged)) for flagged in shown["flagged"]],
-        )
-        name_rows(axes, shown.index, "item")
-        axes.axvspan(-table.attrs["size"], table.attrs["size"], color="0.93", zorder=0)
-        axes.axvline(0, **_GUIDE)
-        axes.set_title(f"{text(table.attrs['by'])}: {text(name)}", fontsize=10)
-    figure.supxlabel(
-        f"difference in easiness at equal ability ({percent(table.attrs['ci_prob'])} intervals; orange is flagged)",
-        fontsize=10,
-    )
     return figure
 
 

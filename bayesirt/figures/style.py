@@ -12,6 +12,7 @@ from bayesirt.results.summaries import interval
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+GUIDE: dict[str, Any] = {"color": "0.7", "linewidth": 0.8, "zorder": 0}
 MAX_LABELS = 60
 _MAX_LENGTH = 44
 

@@ -30,6 +30,11 @@ def unalias(text: str) -> str:
     return _ALIAS.sub(lambda match: bytes.fromhex(match[1]).decode(), text)
 
 
+def quoted(column: str) -> str:
+    """A column as a formula must spell it."""
+    return column if column.isidentifier() and column not in (*CONTRASTS, "True", "False") else f"`{column}`"
+
+
 @dataclass(frozen=True, order=True)
 class Factor:
     """A column, or an allowed call on columns, with aliases for their names."""
@@ -38,6 +43,11 @@ class Factor:
 
     def __str__(self) -> str:
         return unalias(self.code)
+
+    @property
+    def text(self) -> str:
+        """As it would be parsed again."""
+        return _ALIAS.sub(lambda match: quoted(unalias(match[0])), self.code)
 
     @property
     def columns(self) -> frozenset[str]:

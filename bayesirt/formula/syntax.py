@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from bayesirt.errors import ModelError
-from bayesirt.formula.expressions import NAME, STRING, Factor, alias, checked_call
+from bayesirt.formula.expressions import NAME, STRING, Factor, alias, checked_call, quoted
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 50
@@ -27,6 +27,11 @@ class RandomPart:
     correlated: bool
     block_id: str = ""  # terms of one group that have the same correlate, across formulas
 
+    @property
+    def text(self) -> str:
+        bar = f"|{self.block_id}|" if self.block_id else "|" if self.correlated else "||"
+        return f"({Formula(self.intercept, self.products).text}{bar}{':'.join(map(quoted, self.group))})"
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -40,6 +45,13 @@ class Formula:
     def columns(self) -> frozenset[str]:
         inner = [product for part in self.random for product in part.products]
         return columns_of([*self.products, *inner]).union(*(part.group for part in self.random))
+
+    @property
+    def text(self) -> str:
+        """A spelling that parses to this formula."""
+        constant = [] if self.intercept is None else [str(int(self.intercept))]
+        products = [":".join(factor.text for factor in product) for product in self.products]
+        return " + ".join([*constant, *products, *(part.text for part in self.random)])
 
 
 def columns_of(products: Iterable[Product]) -> frozenset[str]:

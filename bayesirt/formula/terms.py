@@ -1,7 +1,7 @@
 """Terms and predictors: sparse linear maps from parameters to rows."""
 
-from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -67,6 +67,11 @@ class Operator:
     rows: sparse.csr_array
     means: sparse.csr_array
 
+    @classmethod
+    def uncentred(cls, variable: str, matrix: sparse.csr_array) -> "Operator":
+        n_rows, size = matrix.shape
+        return cls(variable, matrix, sparse.csr_array((n_rows, 0)), sparse.csr_array((0, size)))
+
     def left_multiplied(self, by: sparse.csr_array) -> "Operator":
         return replace(self, matrix=sparse.csr_array(by @ self.matrix), rows=sparse.csr_array(by @ self.rows))
 
@@ -116,8 +121,7 @@ class Term:
             matrix = sparse.csr_array((cells.data[known], at), shape=(len(frame), len(active)))
         matrix.eliminate_zeros()
         if self.means is None:
-            none = sparse.csr_array((len(frame), 0)), sparse.csr_array((0, len(active)))
-            return Operator(self.variable, matrix, *none)
+            return Operator.uncentred(self.variable, matrix)
         which = np.zeros(len(frame), dtype=int) if self.means_by is None else self.means_by.codes(frame)
         means = sparse.csr_array(self.means @ sparse.diags_array(active.astype(float)))
         means.resize(means.shape[0], len(active))
@@ -146,10 +150,11 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """A sum of terms. Items in `known` take that value in its place."""
+    """A sum of terms. Items in `known` take that value in its place, plus their `errors`."""
 
     terms: tuple[Term, ...] = ()
     known: pd.Series | None = None
+    errors: Mapping[str, sparse.csr_array] = field(default_factory=dict)  # [known item, element], by variable
 
     def __bool__(self) -> bool:
         return bool(self.terms) or self.known is not None
@@ -169,7 +174,8 @@ class Predictor:
     def only(self, keep: Callable[[frozenset[str]], bool]) -> "Predictor":
         """The part whose data columns satisfy `keep`."""
         parts = (replace(t, active=t.active & np.array(list(map(keep, t.needs())), bool)) for t in self.terms)
-        return replace(self, terms=tuple(term for term in parts if term.active.any()))
+        errors = self.errors if keep(frozenset(["item"])) else {}
+        return replace(self, terms=tuple(term for term in parts if term.active.any()), errors=errors)
 
     def within(self, columns: Iterable[str]) -> "Predictor":
         """The part that reads no other columns than these."""
@@ -189,4 +195,8 @@ class Predictor:
         scatter = sparse.csr_array(one_hot(free, len(frame)).T)
         terms = self.terms if len(free) else ()
         operators = tuple(term.operator(frame.iloc[free]).left_multiplied(scatter) for term in terms)
+        operators += tuple(
+            Operator.uncentred(variable, one_hot(which, len(self.known)) @ loadings)
+            for variable, loadings in self.errors.items()
+        )
         return Linear(np.append(self.known.to_numpy(float), 0)[which], operators)

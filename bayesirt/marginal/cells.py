@@ -130,7 +130,7 @@ def integrated_cells(design: Design) -> Cells:
         persons["log_sd"] = Linear(spread.offset + np.log(sd), spread.operators)
     else:
         ones = sparse.csr_array(np.ones((len(examples), 1)))
-        persons["log_sd"] = Linear(spread.offset, (*spread.operators, Operator(LOG_SD, ones, ones[:, :0], ones[:0])))
+        persons["log_sd"] = Linear(spread.offset, (*spread.operators, Operator.uncentred(LOG_SD, ones)))
     items = {name: predictor.at(item_frame) for name, predictor in item_columns.items()}
     return Cells(design, items, persons, item_cell, person_cell)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesirt.data.labels import combine
+from bayesirt.data.labels import combine, distinct_sets
 from bayesirt.marginal.cells import Cells
 from bayesirt.marginal.fast.at_points import AtPoints, Responses
 from bayesirt.marginal.fast.machine import Tapes
@@ -19,16 +19,6 @@ _NO_SUMS = Sums(_NOTHING, _NOTHING, np.zeros(1), _NOTHING)
 _NO_SCORES = Scores(NO_SCORE, _NOTHING, _NO_SUMS, _NOTHING, np.zeros(0, RUN))
 
 
-def _distinct_sets(owner: np.ndarray, members: np.ndarray, n_owners: int) -> tuple[np.ndarray, np.ndarray]:
-    """Number the owners by their sets of members. Returns the codes, and an owner of each set."""
-    # Two independent 64-bit sums: the chance that any two of a billion sets collide is below 1e-18.
-    keys = np.random.default_rng(0).integers(0, 2**64, (2, members.max(initial=0) + 1), dtype=np.uint64)
-    hashes = np.zeros((2, n_owners), dtype=np.uint64)
-    for key, total in zip(keys, hashes, strict=True):
-        np.add.at(total, owner, key[members])
-    return combine(hashes, n_owners)
-
-
 def on_grid(cells: Cells, vector: Vector | None, grid: Grid, shortcuts: bool = True) -> tuple[OnGrid, np.ndarray]:
     """The constants for integrated persons, and each person's unit."""
     data, n_persons = cells.design.data, len(cells.design.data.persons)
@@ -36,12 +26,10 @@ def on_grid(cells: Cells, vector: Vector | None, grid: Grid, shortcuts: bool = T
     # With a sufficient score every response has the row of a wrong answer.
     row, rows = cells.rows(data.score * (kind == NO_SCORE))
     right = _NOTHING if kind == NO_SCORE else np.flatnonzero(data.score > 0)
-    pattern, of_pattern = _distinct_sets(data.person, row, n_persons)
+    pattern, of_pattern = distinct_sets(data.person, row, n_persons)
     raw_score = np.bincount(data.person[right], minlength=n_persons)
     score = (
-        _distinct_sets(data.person[right], cells.item_cell[right], n_persons)[0]
-        if kind == WEIGHTED_SCORE
-        else raw_score
+        distinct_sets(data.person[right], cells.item_cell[right], n_persons)[0] if kind == WEIGHTED_SCORE else raw_score
     )
     unit, of_unit = combine([pattern, cells.person_cell, score], n_persons)
 

@@ -29,6 +29,11 @@ _NUMBERS = sorted(
 )
 _ERRORS = [f"{name}_sd" for name in _NUMBERS]
 _LABELS = ["family", REFERENCE, *(f"{name}_{k}" for name in LABEL_COLUMNS.values() for k in _ALONG)]
+_LINEAR = "|".join(
+    [*parameters_of(FAMILIES.values()), *(rf"{its.name}_\d+" for family in FAMILIES.values() for its in family.series)]
+)
+# The columns that hold the items' joint error; see `anchor_errors`.
+JOINT_ERROR = re.compile(rf"error_({_LINEAR})(?:_({_LINEAR})|_shared_(\d+))?")
 # A typical location or a slope beyond these is in the points of a reporting scale, not in logits.
 _MAX_LOCATION, _MIN_SLOPE = 10.0, 0.05
 
@@ -36,15 +41,19 @@ _MAX_LOCATION, _MIN_SLOPE = 10.0, 0.05
 def anchor_table(anchors: Any, items: pd.Index) -> pd.DataFrame:
     """The columns that matter, indexed by item. Items of the data are spelled as there."""
     if not pd.api.types.is_list_like(anchors):
-        raise ModelError(f"anchors= takes a table, such as an earlier fit's items(), not {anchors!r}.")
+        raise ModelError(f"anchors= takes an earlier fit, or a table such as its items(), not {anchors!r}.")
     table = _by_item(as_frame(anchors, optional=["item", *_NUMBERS, *_ERRORS, *_LABELS]), items)
+    joint = {name: names.caseless(name) for name in table if JOINT_ERROR.fullmatch(names.caseless(name))}
+    table = table.rename(columns=joint)
     _refuse_unread_columns(table.columns)
     try:
-        numbers = table[table.columns.intersection([*_NUMBERS, *_ERRORS])].astype(float)
+        numbers = table[table.columns.intersection([*_NUMBERS, *_ERRORS, *joint.values()])].astype(float)
     except (TypeError, ValueError) as error:
         raise ModelError(f"The anchors' item parameters must be finite numbers: {error}") from error
     if np.isinf(numbers).any(axis=None):
         raise ModelError("The anchors' item parameters must be finite numbers.")
+    if (numbers.filter(_ERRORS) < 0).any(axis=None):
+        raise ModelError("The anchors' SDs cannot be negative.")
     return pd.concat([numbers, table[table.columns.intersection(_LABELS)].astype(object)], axis=1)
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from bayesirt.data.responses import Responses
 from bayesirt.errors import ModelError, listing
@@ -30,8 +29,11 @@ def items_of(spec: Spec, data: Responses) -> Items:
     return Items.of(data.items, spec.families_of(data.items), [len(scale.labels) for scale in data.scales])
 
 
-def build_design(spec: Spec, data: Responses) -> Design:
-    """The model on data whose codebook is settled."""
+def build_design(spec: Spec, data: Responses, is_derived: bool = False) -> Design:
+    """The model on data whose codebook is settled.
+
+    One that `is_derived` from a user's may lack parameters that they gave priors for. Those priors are dropped.
+    """
     items = items_of(spec, data)
     builder = _Builder(spec, data, _formulas(spec, data), items, Given.of(spec, items))
     builder.add_ability()
@@ -40,18 +42,22 @@ def build_design(spec: Spec, data: Responses) -> Design:
     builder.add_series()
     builder.add_spread()
     builder.add_classes()
+    builder.add_anchor_errors()
     blocks = builder.effect_blocks()
-    builder.book.close()
+    if not is_derived:
+        builder.book.close()
     builder.check()
 
     personal = tuple(effects for block in blocks for effects in block.members if effects.personal)
     return Design(
-        spec=spec,
+        spec=replace(spec, priors=builder.book.matched),
         data=data,
         variables=builder.variables,
         effect_blocks=blocks,
         predictors={
-            name: Predictor(tuple(builder.terms.get(name, ())), builder.given.values.get(name))
+            name: Predictor(
+                tuple(builder.terms.get(name, ())), builder.given.values.get(name), builder.given.loadings(name, items)
+            )
             for name in (*_PERSON_PREDICTORS, "easiness", "discrimination", *items.predictors)
         },
         latent=Latent(personal, builder.traits, spec.classes, builder.has_fixed_persons),
@@ -152,7 +158,7 @@ class _Builder:
             self.traits = Grouping.learn((name,), pd.DataFrame({name: term.encoding.levels[name]}))
         if self.has_fixed_persons and self.has_free_slopes and RESIDUAL not in self.spec.priors:
             # A prior of the wrong width would be met by making one item absurdly steep and the rest flat.
-            return replace(effects, sds=(self.book.choose(effects.sd_name, "sd", context.default_sd(1)),))
+            return replace(effects, sds=(self.book.choose_sd(effects.sd_name, context.default_sd(1)),))
         if self.has_fixed_persons:
             prior = self.book.choose(RESIDUAL, "effect", self.spec.defaults.fixed_person)
             if prior.parameters["mu"]:
@@ -181,12 +187,12 @@ class _Builder:
         self, predictor: str, name: str, labels: pd.Index, prior: Prior, role: ClassRole, by: Grouping | None = None
     ) -> None:
         """Parameters that no formula names, one for each label."""
-        size = len(labels)
-        priors, basis = (self.book.choose(name, "coef", prior),) * size, sparse.eye_array(size, format="csr")
-        variable = Coefficients(
-            name, name, f"{name}_level", labels, priors, basis, np.ones(size), np.zeros(size, bool), role
-        )
+        variable = Coefficients.plain(name, labels, self.book.choose(name, "coef", prior), role)
         self.add(predictor, variable, lookup_term(name, self.data, by))
+
+    def add_anchor_errors(self) -> None:
+        for name, errors in self.given.errors.items():
+            self.variables[name] = Coefficients.plain(name, errors.labels, Prior("Normal"))
 
     def add_series(self) -> None:
         for name, series in self.items.series.items():

@@ -9,6 +9,7 @@ from bayesirt.data import names, screening
 from bayesirt.data.responses import Responses
 from bayesirt.data.settling import ADVICE, settle_for_model
 from bayesirt.errors import warn
+from bayesirt.model.anchor_errors import OWN_ERROR, SHARED_ERROR
 from bayesirt.model.anchor_table import anchored_labels, check_anchors
 from bayesirt.model.build import build_design, items_of
 from bayesirt.model.design import Design
@@ -34,6 +35,11 @@ def warn_of_weaknesses(design: Design) -> None:
     data = design.data
     if not data.is_answered:
         return
+    if OWN_ERROR in design.anchor_errors and SHARED_ERROR not in design.anchor_errors:
+        warn(
+            "The anchors have SDs but no columns `error_..._shared_1`, so their errors are taken as independent. That "
+            "leaves out the error in their common origin and unit. Give the earlier fit, or the whole of its items()."
+        )
     estimated = design.predictors["easiness"].is_free(data.table("item"))
     screening.warn_of_oddities(data, estimated, design.scorers(), design.item_traits)
     for name in sorted(design.uses.labels - {"person", "item"}):

@@ -48,12 +48,35 @@ class Design:
         return [variable for variable in self.variables.values() if isinstance(variable, Coefficients)]
 
     @property
+    def anchor_errors(self) -> list[str]:
+        """The variables that hold the anchors' errors, as standard normals."""
+        return list(dict.fromkeys(name for predictor in self.predictors.values() for name in predictor.errors))
+
+    @property
+    def leading_coefficients(self) -> list[Coefficients]:
+        """Those that a reader wants first: all but the ones that only serve to make up single items."""
+        return [v for v in self.coefficients if v.name not in (*self.items.series, *self.anchor_errors)]
+
+    @property
     def effects(self) -> list[Effects]:
         return [variable for variable in self.variables.values() if isinstance(variable, Effects)]
 
     @property
     def terms(self) -> list[Term]:
         return [term for predictor in self.predictors.values() for term in predictor]
+
+    @property
+    def sd_is_unit(self) -> bool:
+        """Whether all the items' slopes are estimated, so that they do not fix the unit of ability."""
+        slopes = self.predictors["discrimination"]
+        return bool(slopes) and slopes.known is None
+
+    @property
+    def has_item_slopes(self) -> bool:
+        """Whether discriminations are estimated that differ from item to item."""
+        return any(
+            self.data.levels[name] == "item" for term in self.predictors["discrimination"] for name in term.columns
+        )
 
     def block_of(self, variable: str) -> EffectBlock | None:
         """The block that a variable of effects belongs to."""

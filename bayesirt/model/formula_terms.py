@@ -161,7 +161,7 @@ def random_term(context: Context, part: RandomPart, taken: set[str], sd_is_unit:
     sets_scale = standard.constant if standard.constant.any() else np.arange(width) == 0
     sets_scale = sets_scale & (sd_is_unit and prefix == "ability_person")
     sds = tuple(
-        1.0 if fixed else context.book.choose(f"{prefix}_sd", "sd", context.default_sd(unit), name)
+        1.0 if fixed else context.book.choose_sd(f"{prefix}_sd", context.default_sd(unit), name)
         for name, unit, fixed in zip(encoding.labels, standard.units, sets_scale, strict=True)
     )
     has_private_dim = context.is_partial or grouping.label in _TAKEN or not grouping.label.isidentifier()

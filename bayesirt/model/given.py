@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesirt.errors import ModelError, listing
 from bayesirt.families.arrays import NUMPY
+from bayesirt.model.anchor_errors import Errors, centring, drift_errors, stated_errors
 from bayesirt.model.anchor_table import anchored_quantities
 from bayesirt.model.items import Items
 from bayesirt.model.quantities import implied_predictors
@@ -21,10 +23,13 @@ class Given:
     """
 
     values: dict[str, pd.Series]
+    errors: dict[str, Errors]  # of the anchors, by the name of their variable
 
     @classmethod
     def of(cls, spec: Spec, items: Items) -> "Given":
         stated = {} if spec.anchors is None else anchored_quantities(spec.anchors, items)
+        has_errors = spec.anchors is not None and not spec.exact_anchors
+        errors = stated_errors(spec.anchors, items) if has_errors else {}  # type: ignore[arg-type]
         for name, fixed in spec.fixed.items():
             stated[name] = pd.Series(stated.get(name, np.nan), items.ids).fillna(fixed).to_numpy(float)
         for name, parameter in list(items.parameters.items())[1:]:
@@ -35,7 +40,9 @@ class Given:
                 raise ModelError(f"A fixed {name} must be above the {parameter.above}; see items {listing(bad)}.")
 
         implied = implied_predictors(items, stated)
-        values = {name: pd.Series(implied.linear(name), items.ids) for name in items.predictors}
+        shifts = centring(implied, errors.values())
+        values = {name: pd.Series(implied.linear(name) + shifts[name], items.ids) for name in items.predictors}
+        errors = drift_errors(errors, implied, items.ids.isin(spec.freed)) if spec.freed else errors
         for name, series in items.series.items():
             linear, is_anchored = values[name][items.having(name)], values["easiness"][items.having(name)].notna()
             if series.name == "gap" and len(bad := linear.index[is_anchored & ~np.isfinite(linear)]):
@@ -43,9 +50,19 @@ class Given:
             if series.is_common:
                 # New items take the steps of the anchors with as many categories.
                 values[name] = linear.fillna(linear.groupby(items.categories).transform("mean"))
+                alike = items.categories.where(items.ids.isin(linear.index)).to_numpy()
+                is_given = items.ids.isin(linear.dropna().index)
+                errors = {variable: its.averaged(name, alike, is_given) for variable, its in errors.items()}
         for name, parameter in items.parameters.items():
             values[name][~items.ids.isin(items.having(name))] = parameter.link.linear(NUMPY, parameter.absent)
-        return cls({name: linear.dropna() for name, linear in values.items() if linear.notna().any()})
+        return cls({name: linear.dropna() for name, linear in values.items() if linear.notna().any()}, errors)
+
+    def loadings(self, predictor: str, items: Items) -> dict[str, sparse.csr_array]:
+        """How a predictor's given values move with each variable of errors."""
+        if predictor not in self.values:
+            return {}
+        rows = items.ids.get_indexer(self.values[predictor].index)
+        return {name: its.loadings[predictor][rows] for name, its in self.errors.items() if its.loadings[predictor].nnz}
 
     @property
     def sets_zero(self) -> bool:

@@ -55,7 +55,9 @@ def _class_dims(copies: int) -> tuple[str, ...]:
 def variable_dims(design: Design) -> dict[str, tuple[str, ...]]:
     """The dimensions of each variable, SD and correlation, in the order in which a reader wants them."""
     coefficients = {v.name: (*_class_dims(design.copies(v)), v.dim) for v in design.coefficients}
-    series = {name: coefficients.pop(name) for name in design.items.series if name in coefficients}
+    series = {
+        name: coefficients.pop(name) for name in (*design.items.series, *design.anchor_errors) if name in coefficients
+    }
     sds = {e.sd_name: _class_dims(design.sd_copies(e)) + _term_dims(e) for e in design.effects if e.estimated.any()}
     correlations = {block.cor_name: (block.pair_dim,) for block in design.effect_blocks if block.correlation}
     ordered = sorted(design.effects, key=lambda effects: effects.personal)

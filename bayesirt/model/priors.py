@@ -25,10 +25,11 @@ _PARAMETERS: dict[str, dict[str, float | None]] = {
     "InverseGamma": {"alpha": None, "beta": None},
     "LogNormal": {"mu": 0.0, "sigma": 1.0},
     "LKJ": {"eta": None},
+    "Constant": {"value": None},
 }
 _SUITED = {
     "coef": ("Normal", "StudentT", "Cauchy", "Laplace", "Logistic"),
-    "sd": ("HalfNormal", "HalfStudentT", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal"),
+    "sd": ("HalfNormal", "HalfStudentT", "HalfCauchy", "Exponential", "Gamma", "InverseGamma", "LogNormal", "Constant"),
     "cor": ("LKJ",),
     "effect": ("Normal",),
 }
@@ -41,8 +42,8 @@ class Prior:
     ----------
     distribution : str
         For coefficients: Normal, StudentT, Cauchy, Laplace or Logistic. For standard deviations:
-        HalfNormal, HalfStudentT, HalfCauchy, Exponential, Gamma, InverseGamma or LogNormal.
-        For correlations: LKJ.
+        HalfNormal, HalfStudentT, HalfCauchy, Exponential, Gamma, InverseGamma or LogNormal, or Constant,
+        whose `value` fixes it. For correlations: LKJ.
     **parameters : float
 
     Examples
@@ -166,6 +167,16 @@ class PriorBook:
             )
         self.resolved[keys[0]] = self._recorded.get(keys[0], default) if key is None else self._given[key]
         return self.resolved[keys[0]]
+
+    def choose_sd(self, name: str, default: Prior, *labels: str) -> Prior | float:
+        """The prior of a standard deviation, or the number that fixes it."""
+        prior = self.choose(name, "sd", default, *labels)
+        return prior.parameters["value"] if prior.distribution == "Constant" else prior
+
+    @property
+    def matched(self) -> dict[str, Prior]:
+        """Those of the user's priors that name a parameter."""
+        return {key: prior for key, prior in self._given.items() if key in self._keys}
 
     def close(self) -> None:
         if unknown := [key for key in self._given if key not in self._keys]:

@@ -9,6 +9,9 @@ from bayesirt.families import FAMILIES
 from bayesirt.families.base import DISCRIMINATION, Family
 from bayesirt.model.priors import DEFAULTS, Defaults, Prior
 
+PERSONS = "(1|person)"
+ITEMS = "1 + (1|item)"
+
 
 @dataclass(frozen=True, eq=False)
 class Spec:
@@ -19,6 +22,9 @@ class Spec:
     priors: Mapping[str, Prior] = field(default_factory=dict)
     fixed: Mapping[str, float | pd.Series] = field(default_factory=dict)  # item parameters; NaN is not fixed
     anchors: pd.DataFrame | None = None  # from `anchor_table`
+    exact_anchors: bool = False  # their errors are then ignored
+    keep_drifted: bool = False
+    freed: tuple[Hashable, ...] = ()  # the anchors that a fit found to have drifted
     classes: int = 1
     shared: tuple[str, ...] = ()
     defaults: Defaults = DEFAULTS

@@ -43,6 +43,13 @@ class Coefficients:
     constant: np.ndarray  # marks the intercept, or the levels that stand in for it
     classes: ClassRole = "shared"
 
+    @classmethod
+    def plain(cls, name: str, labels: pd.Index, prior: Prior, classes: ClassRole = "shared") -> "Coefficients":
+        """Parameters that belong to no formula, one for each label, all with the same prior."""
+        size = len(labels)
+        basis, units, constant = sparse.eye_array(size, format="csr"), np.ones(size), np.zeros(size, bool)
+        return cls(name, name, f"{name}_level", labels, (prior,) * size, basis, units, constant, classes)
+
     @property
     def size(self) -> int:
         return len(self.labels)

@@ -13,12 +13,12 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from bayesirt.figures import curves, estimates, sampling
+from bayesirt.figures import curves, differences, estimates, sampling
 from bayesirt.model.design import Design
-from bayesirt.results import checks, description, mixture, scoring, tables
+from bayesirt.results import checks, description, drift, fit_of_items, mixture, reliability, scoring, tables
 from bayesirt.results.checks import MAX_PAIRED_ITEMS
 from bayesirt.results.draws import Draws
-from bayesirt.results.items import items_table
+from bayesirt.results.items import for_reading, items_table
 from bayesirt.summary import as_html, percent
 
 type Section = tuple[str, str, pd.DataFrame]  # a caption, a note and a table
@@ -44,11 +44,15 @@ def _estimates(draws: Draws, persons: bool, ci_prob: float) -> Iterator[Section]
         yield "Classes", note, mixture.class_shares(draws, ci_prob)
         note = "Easiness is net of the classes' common shift."
         yield "Differences between classes", note, mixture.class_differences(draws, ci_prob)
-    yield "Items", "", items_table(draws, None, None, ci_prob)
+    yield "Items", "", for_reading(items_table(draws, None, None, ci_prob))
+    if draws.record.drift is not None:
+        note = "How much easier each anchor is than it was given. Those that were freed do not set the scale."
+        yield "Anchor drift", note, drift.anchor_drift(draws, ci_prob)
     for group in _groups(design):
         yield f"Effects of {group}", "", tables.effects(draws, group, ci_prob)
     if persons:
-        yield "Persons", "", scoring.persons(draws, True, ci_prob)
+        table = scoring.persons(draws, True, ci_prob)
+        yield "Persons", f"These are {table.columns.name}.", table.rename_axis(columns=None)
 
 
 def _flagged(caption: str, what: str, table: pd.DataFrame, show: bool = True) -> Section:
@@ -67,8 +71,8 @@ def _flagged(caption: str, what: str, table: pd.DataFrame, show: bool = True) ->
 def _checks(draws: Draws, persons: bool, ci_prob: float) -> Iterator[Section]:
     if draws.design.latent.residual is not None:
         note = "The squared correlation of the reported scores with true ability."
-        yield "Reliability", note, checks.reliability(draws, True, ci_prob)
-    yield _flagged("Item fit", "items", checks.item_fit(draws, _ALPHA, ci_prob, None))
+        yield "Reliability", note, reliability.reliability(draws, True, ci_prob)
+    yield _flagged("Item fit", "items", fit_of_items.item_fit(draws, "item", _ALPHA, ci_prob, None))
     if len(draws.design.data.items) <= MAX_PAIRED_ITEMS:
         yield _flagged("Local dependence", "pairs of items", checks.dependence(draws, None, _ALPHA, ci_prob, None))
     else:
@@ -90,6 +94,8 @@ def _figures(draws: Draws, ci_prob: float) -> Iterator[tuple[str, str]]:
         makers[f"Effects of {group}"] = partial(estimates.caterpillar, draws, group, None, None, ci_prob)
     if design.classes > 1:
         makers["Class profiles"] = partial(estimates.class_profiles, draws, None, ci_prob)
+    if draws.record.drift is not None and draws.record.drift.table["drift"].notna().any():
+        makers["Anchor drift"] = partial(differences.anchor_drift, drift.anchor_drift(draws, ci_prob))
     makers["Convergence"] = partial(sampling.convergence, draws)
     for caption, make in makers.items():
         figure, image = make(), io.BytesIO()

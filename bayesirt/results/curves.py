@@ -1,21 +1,28 @@
 """Category probabilities and information as functions of ability."""
 
+from collections.abc import Callable
+from functools import reduce
+
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesirt.families.arrays import NUMPY
-from bayesirt.model.predictors import item_predictors
+from bayesirt.model.predictors import BlockRows, item_predictors
 from bayesirt.model.values import count
 from bayesirt.results.draws import Draws
 from bayesirt.results.joint import Joint
+from bayesirt.results.nuisance import Nuisance, marginal_information
 
 DRAWS = 400
 _BINS = 8
 _STEP = 1e-4
+_NODES = np.linspace(-4, 4, 21)
+_WEIGHTS = special.softmax(-(_NODES**2) / 2)
 
 
 class Curves:
-    """A fit's items, with the terms that vary within an item at their mean."""
+    """A fit's items, with the terms that vary within an item at their mean, and testlet effects averaged over."""
 
     def __init__(self, draws: Draws) -> None:
         self.design = design = draws.design
@@ -28,17 +35,54 @@ class Curves:
         }
         low, high = np.quantile(self.abilities, [0.001, 0.999])
         self.grid = np.linspace(min(low, -2.0), max(high, 2.0), 61)
+        self._nuisance = Nuisance.of(design, values, self._predictors["discrimination"][:, 0])
+        self._by_item: dict[int, np.ndarray] = {}
 
-    def probabilities(self, item: int, shift: float = 0.0) -> np.ndarray:
-        """``[sample, class, ability, category]``."""
+    def _averaged(self, item: int, function: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+        """A function of what the item sees of a person, at each ability, averaged over their other effects."""
+        if self._nuisance is None:
+            return function(item, self.grid)
+        mean, sd = self._nuisance.slope[:, item, None, None] * self.grid, self._nuisance.sd[:, item, None, None]
+        return np.sum([w * function(item, mean + sd * z) for z, w in zip(_NODES, _WEIGHTS, strict=True)], axis=0)
+
+    def _conditional_probabilities(self, item: int, ability: np.ndarray) -> np.ndarray:
         block = self.design.items.blocks[self.design.item_blocks[item]]
         parameters = block.item(NUMPY, lambda name: self._predictors[name][:, :, [item]])
-        return np.exp(NUMPY.stack(block.family.log_probabilities(parameters, self.grid + shift)))
+        return np.exp(NUMPY.stack(block.family.log_probabilities(parameters, ability)))
 
-    def information(self, item: int) -> np.ndarray:
-        """Fisher information, ``[sample, class, ability]``."""
-        above, below = self.probabilities(item, _STEP), self.probabilities(item, -_STEP)
+    def _conditional_information(self, item: int, ability: np.ndarray) -> np.ndarray:
+        above, below = (self._conditional_probabilities(item, ability + step) for step in (_STEP, -_STEP))
         return (((above - below) / (2 * _STEP)) ** 2 / np.maximum((above + below) / 2, 1e-300)).sum(axis=-1)
+
+    def probabilities(self, item: int) -> np.ndarray:
+        """``[sample, class, ability, category]``."""
+        return self._averaged(item, self._conditional_probabilities)
+
+    def information(self, items: np.ndarray) -> np.ndarray:
+        """What some items together say of ability, ``[sample, class, ability]``."""
+        if self._nuisance is None:
+            return reduce(np.add, (self._conditional_information(item, self.grid) for item in items))
+        for item in set(items.tolist()) - self._by_item.keys():
+            self._by_item[item] = self._averaged(item, self._conditional_information)[:, 0]
+        found = self._nuisance.information(items, np.stack([self._by_item[item] for item in items], axis=-1))
+        if (clusters := self._nuisance.clusters(items)) is None:
+            return found[:, None]
+        # That approximation can be a fifth too high. How much hardly depends on the draw, so one shows it for all.
+        sample, at = int(np.argsort(self._nuisance.sd[:, items].mean(axis=1))[len(found) // 2]), slice(None, None, 6)
+        exact = np.sum([self._exact_information(cluster, sample, self.grid[at]) for cluster in clusters], axis=0)
+        return (found * np.interp(self.grid, self.grid[at], exact / found[sample, at]))[:, None]
+
+    def _exact_information(self, items: np.ndarray, sample: int, abilities: np.ndarray) -> np.ndarray:
+        """That of items which share one effect, at one draw."""
+        assert self._nuisance is not None
+        rows = BlockRows(self.design.items, self.design.item_blocks[items])
+        slope, loading = self._nuisance.slope[sample, items], self._nuisance.factors[0][sample, items, 0]
+
+        def log_probabilities(ability: float, effect: np.ndarray) -> np.ndarray:
+            seen = slope * ability + loading * effect[:, None]
+            return rows.log_probabilities(NUMPY, seen, lambda name: self._predictors[name][sample, 0, items])
+
+        return marginal_information(log_probabilities, len(items), abilities)
 
     def observed(self, item: int, latent_class: int) -> pd.DataFrame:
         """The share of each category in bins of ability, indexed by the bins' means.

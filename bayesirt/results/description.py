@@ -7,6 +7,7 @@ import pandas as pd
 from bayesirt.data.responses import describe
 from bayesirt.errors import listing
 from bayesirt.marginal.rules import obstacle_to_integration
+from bayesirt.model.anchor_errors import OWN_ERROR, SHARED_ERROR
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.priors import Prior
@@ -52,7 +53,9 @@ def scale(design: Design) -> str:
         unit = "" if slopes.known is not None or not slopes else "; the unit is the residual person SD"
         if len(design.data.persons) == 1:
             unit += f"; the one person's prior is {design.ability_priors}"
-        return f"that of the {len(anchored)} anchored items{unit}"
+        has_errors = bool({OWN_ERROR, SHARED_ERROR}.intersection(design.anchor_errors))
+        held = "with their error" if has_errors else "taken as exact"
+        return f"that of the {len(anchored) - len(design.spec.freed)} anchored items, {held}{unit}"
     coefficients = design.variables.get("ability_coef")
     has_mean = coefficients is not None and coefficients.constant.any()  # type: ignore[union-attr]
     zero = "an even chance on an item of easiness 0" if has_mean else "the average person"
@@ -130,7 +133,7 @@ def priors(design: Design) -> pd.DataFrame:
                 shown = repr(prior) if isinstance(prior, Prior) else f"fixed at {prior:g}"
                 rows.append((f"{name}[{label}]" if label else name, shown, on))
 
-    for variable in design.coefficients:
+    for variable in (variable for variable in design.coefficients if variable.name not in design.anchor_errors):
         on = _linear_name(design, variable.parameter)
         add(variable.name, list(map(str, variable.labels)), variable.priors, on)
     for effects in design.effects:

@@ -148,7 +148,7 @@ class Draws:
         else:
             reported, free = with_persons, free_draws(design, self.complete, self.persons.member, self.rng("free"))
         # In the reader's order: coefficients, what the user added, the other results, and what only PyMC needs.
-        first = [variable.name for variable in design.coefficients if variable.name not in design.items.series]
+        first = [variable.name for variable in design.leading_coefficients]
         posterior = self.dataset(reported | free).assign(self.extra)
         return xr.DataTree.from_dict(
             {"posterior": posterior[list(dict.fromkeys([*first, *self.extra, *posterior]))], **groups}

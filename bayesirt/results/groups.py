@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from bayesirt.errors import ModelError
+from bayesirt.errors import ModelError, warn
 from bayesirt.model.predictors import Rows
 from bayesirt.model.priors import Prior
 from bayesirt.model.simulation import draw_scores
@@ -25,6 +25,19 @@ def _require_room(draws: Draws, group: str, columns: int, bytes_each: int) -> No
         )
 
 
+def default_unit(draws: Draws, beside_predictions: bool) -> str:
+    """Persons where they can be left out, unless ArviZ is to pair each log-likelihood with a predicted response."""
+    fits = draws.shape[0] * draws.shape[1] * len(draws.design.data) * 8 <= MAX_GROUP_BYTES
+    if not draws.design.latent.has_population or draws.record.extension == "persons" or (beside_predictions and fits):
+        return "response"
+    if beside_predictions:
+        warn(
+            "The responses' log-likelihoods are too many, so these are the persons', which az.loo_pit cannot use.",
+            UserWarning,
+        )
+    return "person"
+
+
 def log_likelihood(draws: Draws, unit: str) -> xr.Dataset:
     data = draws.design.data
     _require_room(draws, "log_likelihood", len(data) if unit == "response" else len(data.persons), 8)
@@ -36,7 +49,7 @@ def log_likelihood(draws: Draws, unit: str) -> xr.Dataset:
 def log_prior(draws: Draws) -> xr.Dataset:
     """The priors that a user can set, one number for each variable and draw. LKJ lacks its constant."""
     design, values, found = draws.design, draws.values, {}
-    for variable in design.coefficients:
+    for variable in (variable for variable in design.coefficients if variable.name not in design.anchor_errors):
         scaled, total = variable.scaled(values[variable.name]), 0.0
         for group in variable.prior_groups:
             log_density = group.form.log_density((scaled[..., group.at] - group.location) / group.scale)

@@ -1,6 +1,7 @@
 """The table of item parameters. Anchors are read from the same columns."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,18 @@ from bayesirt.data import names
 from bayesirt.data.labels import code_ids
 from bayesirt.formula.encoding import require_columns
 from bayesirt.model import naming
-from bayesirt.model.anchor_table import LABEL_COLUMNS, REFERENCE
+from bayesirt.model.anchor_table import JOINT_ERROR, LABEL_COLUMNS, REFERENCE
 from bayesirt.model.design import Design
 from bayesirt.model.quantities import ItemValues, Reported, in_table_order, quantity_of
 from bayesirt.model.values import count, flattened
 from bayesirt.results.draws import Draws
+from bayesirt.results.item_errors import error_columns
 from bayesirt.results.summaries import describe, labelled
+
+
+class ItemGroups(NamedTuple):
+    of_response: np.ndarray
+    levels: pd.Index
 
 
 def chosen_items(design: Design, items: Iterable[Hashable] | None) -> np.ndarray:
@@ -25,32 +32,47 @@ def chosen_items(design: Design, items: Iterable[Hashable] | None) -> np.ndarray
 
 def items_table(draws: Draws, items: Iterable[Hashable] | None, by: str | None, ci_prob: float) -> pd.DataFrame:
     """A row for each item, within that for each group of `by`, and within that for each class."""
-    design, data = draws.design, draws.design.data
+    design, data, chosen = draws.design, draws.design.data, chosen_items(draws.design, items)
     varies_by_person = any(effects.parameter != "ability" for effects in design.latent.effects)
     values = flattened(draws.complete) if varies_by_person else draws.flat()
-    axes, group = {"item": data.items}, None
+    groups = None
     if by is not None:
         require_columns(data, [by], "by=")
-        group, axes[by] = code_ids(data.rows([by])[by], by)
-    n_groups = 1 if by is None else len(axes[by])
-    shape = (count(values), design.classes, len(data.items) * n_groups)
+        groups = ItemGroups(*code_ids(data.rows([by])[by], by))
+    parameters = ItemValues.of(design, values, by=groups and groups.of_response)
+    table = described_items(design, parameters, count(values), ci_prob, groups)
+    table = table.iloc[np.arange(len(table)).reshape(len(data.items), -1)[chosen].ravel()]
+    return table if by is None else table[table["n_responses"] > 0]
 
-    parameters, parts = ItemValues.of(design, values, by=group), []
+
+def described_items(
+    design: Design, parameters: ItemValues, n_samples: int, ci_prob: float, groups: ItemGroups | None = None
+) -> pd.DataFrame:
+    """The table of all items, from their draws."""
+    data, axes = design.data, {"item": design.data.items}
+    n_groups = 1 if groups is None else len(groups.levels)
+    shape, parts = (n_samples, design.classes, len(data.items) * n_groups), []
     for what in in_table_order(design.items):
         for column, value in _columns(parameters, what):
             by_row = np.swapaxes(np.broadcast_to(value, shape), 1, 2).reshape(shape[0], -1)
             parts.append(describe(by_row, ci_prob, column, median=what.is_ratio))
-    table = pd.concat(parts, axis=1)
-    row = data.item.astype(np.int64) * n_groups + (0 if group is None else group)
+    row = data.item.astype(np.int64) * n_groups + (0 if groups is None else groups.of_response)
     counts = pd.Series(np.bincount(row, minlength=shape[2]).repeat(design.classes), name="n_responses")
-    facts = _facts(design).iloc[np.arange(len(table)) // (n_groups * design.classes)].reset_index(drop=True)
-    table = pd.concat([table, counts, facts], axis=1)
+    facts = _facts(design).iloc[np.arange(len(counts)) // (n_groups * design.classes)].reset_index(drop=True)
+    table = pd.concat([*parts, counts, facts], axis=1)
 
+    if groups is not None:
+        axes[str(groups.levels.name)] = groups.levels
     if design.classes > 1:
         axes[naming.CLASS] = pd.RangeIndex(1, design.classes + 1)
-    table.index = pd.MultiIndex.from_product(axes.values(), names=list(axes)) if len(axes) > 1 else data.items
-    table = table.iloc[np.arange(len(table)).reshape(len(data.items), -1)[chosen_items(design, items)].ravel()]
-    return labelled(table if by is None else table[table["n_responses"] > 0], ci_prob)
+    if len(axes) > 1:
+        return labelled(table.set_axis(pd.MultiIndex.from_product(axes.values(), names=list(axes))), ci_prob)
+    return labelled(table.join(error_columns(parameters, n_samples, design.item_traits)).set_axis(data.items), ci_prob)
+
+
+def for_reading(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of items without the columns that only serve anchors."""
+    return table.drop(columns=[name for name in table if JOINT_ERROR.fullmatch(name)])
 
 
 def _columns(parameters: ItemValues, what: Reported) -> Iterator[tuple[str, np.ndarray]]:
@@ -69,7 +91,7 @@ def _columns(parameters: ItemValues, what: Reported) -> Iterator[tuple[str, np.n
 
 
 def _facts(design: Design) -> pd.DataFrame:
-    """The labels that go with each item's numbered columns, and its family and trait where items differ in those."""
+    """The labels that go with each item's numbered columns, its family where those hide it, and its trait."""
     families = [design.items.blocks[number].family for number in design.item_blocks]
     axes = {family: {quantity.axis for quantity in family.quantities()} for family in design.items.families}
     rows = []
@@ -83,7 +105,8 @@ def _facts(design: Design) -> pd.DataFrame:
         rows.append(row)
     facts = pd.DataFrame(rows, range(len(rows)), dtype=object)
     facts = facts[sorted(facts, key=lambda name: (str(name).partition("_")[0], len(str(name))))]
-    if len(design.items.families) > 1:
+    # The steps of graded and of partial credit items have the same columns, so anchors need to know which they are.
+    if len(design.items.families) > 1 or any("step" in its for its in axes.values()):
         facts["family"] = [family.name for family in families]
     traits = design.latent.traits
     if traits is not None and traits.label in design.data.item_table:

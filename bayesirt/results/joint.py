@@ -12,7 +12,8 @@ from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.predictors import abilities
 from bayesirt.model.values import count, flattened, taken
 from bayesirt.results.draws import MAX_PERSON_DRAWS, Draws, draw_classes
-from bayesirt.results.persons import ability_names, by_person
+from bayesirt.results.mixture import class_scales
+from bayesirt.results.persons import ability_names, by_person, conditioned
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,13 @@ class Joint:
         in_class = np.take_along_axis(found, self.member[:, None], axis=1) if self.design.classes > 1 else found
         return by_person(self.design, in_class)
 
+    def abilities_on_one_scale(self) -> np.ndarray:
+        """The same, with each class's own scale taken to one that all share."""
+        if self.design.classes == 1:
+            return self.abilities()
+        unit, origin = (np.take_along_axis(its, self.member, axis=1) for its in class_scales(self.design, self.values))
+        return unit[:, None] * self.abilities() + origin[:, None]
+
 
 def plausible_values(draws: Draws, n: int, seed: int | None) -> pd.DataFrame:
     design, available = draws.design, draws.shape[0] * draws.shape[1] // draws.stride
@@ -68,12 +76,8 @@ def plausible_values(draws: Draws, n: int, seed: int | None) -> pd.DataFrame:
     joint = Joint.of(draws, max(4 * n, 100), seed)
     joint = joint[draws.rng("plausible values", seed).choice(len(joint), n, replace=False)]
     names = [name.replace("ability", "pv", 1) for name in ability_names(design)] if design.latent.traits else ["pv"]
-    found = joint.abilities()
+    found = joint.abilities_on_one_scale()
     columns = {f"{name}_{k + 1}": found[k, at] for at, name in enumerate(names) for k in range(n)}
     if design.classes > 1:
         columns |= {f"class_{k + 1}": joint.member[k] + 1 for k in range(n)}
-    given = sorted(((design.uses.labels | design.uses.numbers) & design.person_columns) - {"person"})
-    given += ["the added variables"] * (draws.record.extension == "persons")
-    table = pd.DataFrame(columns, design.data.persons).rename_axis(columns=f"given {', '.join(['responses', *given])}")
-    table.attrs["conditioned_on"] = given
-    return table
+    return conditioned(pd.DataFrame(columns, design.data.persons), draws)

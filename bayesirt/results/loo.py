@@ -67,8 +67,9 @@ def loo(draws: Draws, unit: str) -> Any:
             parts.append(
                 azs.loo(xr.DataTree.from_dict({"log_likelihood": chunk.to_dataset()}), pointwise=True, reff=1.0)
             )
-    elpd, k = (
-        xr.concat([getattr(part, name) for part in parts], parts[0].elpd_i.dims[0]) for name in ("elpd_i", "pareto_k")
+    elpd, k, log_weights = (
+        xr.concat([getattr(part, name) for part in parts], parts[0].elpd_i.dims[0])
+        for name in ("elpd_i", "pareto_k", "log_weights")
     )
     bad = int((k > parts[0].good_k).sum())
     if bad:
@@ -81,7 +82,9 @@ def loo(draws: Draws, unit: str) -> Any:
         "se": float(np.sqrt(elpd.size * elpd.var(ddof=1))),
         "p": sum(part.p for part in parts),
     }
-    return replace(parts[0], **totals, n_data_points=elpd.size, warning=bool(bad), elpd_i=elpd, pareto_k=k)
+    return replace(
+        parts[0], **totals, n_data_points=elpd.size, warning=bool(bad), elpd_i=elpd, pareto_k=k, log_weights=log_weights
+    )
 
 
 def _person_structure(design: Design, schools: list[tuple[str, ...]]) -> tuple[Any, ...]:

@@ -7,7 +7,9 @@ import pandas as pd
 from scipy import special
 
 from bayesirt.model import naming
-from bayesirt.model.values import count
+from bayesirt.model.design import Design
+from bayesirt.model.predictors import discrimination_from, item_predictors
+from bayesirt.model.values import Values, count
 from bayesirt.results.draws import Draws
 from bayesirt.results.summaries import describe, labelled
 from bayesirt.sampling.classes import item_differences
@@ -25,6 +27,24 @@ def class_differences(draws: Draws, ci_prob: float) -> pd.DataFrame:
             )
     columns = ["item", "parameter", "classes", "mean", "sd", "lower", "upper", "p_positive"]
     return labelled((pd.concat(tables) if tables else pd.DataFrame(columns=columns)).set_index("item"), ci_prob)
+
+
+def class_scales(design: Design, values: Values) -> tuple[np.ndarray, np.ndarray]:
+    """The unit and the origin ``[sample, class]`` of each class, on a scale on which items are as in the average class.
+
+    A class's higher mean shows as a shift of all its items, and its wider spread as steeper ones, unless anchors fix
+    the scale.
+    """
+    shape, found = (count(values), design.classes, len(design.data.items)), item_predictors(design, values)
+    shares = np.broadcast_to(naming.class_shares(design, values), shape[:2])
+    slope, easiness = (
+        np.broadcast_to(its, shape).mean(axis=-1)
+        for its in (discrimination_from(design, found["discrimination"]), found["easiness"])
+    )
+    mean_slope, mean_easiness = ((shares * its).sum(axis=1, keepdims=True) for its in (slope, easiness))
+    unit = slope / mean_slope if design.sd_is_unit else np.ones(shape[:2])
+    is_anchored = design.predictors["easiness"].known is not None
+    return unit, np.zeros(shape[:2]) if is_anchored else (easiness - mean_easiness) / mean_slope
 
 
 def class_shares(draws: Draws, ci_prob: float) -> pd.DataFrame:

@@ -82,14 +82,27 @@ def integrated_table(design: Design, values: Values, ci_prob: float, prior: Popu
     """Abilities, and in a mixture class probabilities, from the person integral."""
     statistics, membership = [], []
     for _, chunk in integrate_persons(design, values, population=prior):
-        sd = np.sqrt(chunk.variance.mean(axis=0) + chunk.mean.var(axis=0))
-        statistics.append(np.stack([chunk.mean.mean(axis=0), sd, *interval(chunk.quantile, ci_prob)]))
+        # A person's ability in a class is given that they belong to it, which some draws make likelier than others.
+        weights = chunk.membership + 1e-300 if design.classes > 1 else None
+        mean = np.average(chunk.mean, 0, weights)
+        sd = np.sqrt(np.average(chunk.variance + (chunk.mean - mean) ** 2, 0, weights))
+        statistics.append(np.stack([mean, sd, *interval(chunk.quantile, ci_prob, weights)]))
         membership.append(chunk.membership.mean(axis=0))
     table = _assembled(design, np.concatenate(statistics, axis=-1), ci_prob)
     if design.classes > 1:
         probabilities = np.concatenate(membership, axis=-1)
         table[class_names(design)] = probabilities.T
         table["assigned"] = probabilities.argmax(axis=0) + 1
+    return table
+
+
+def conditioned(table: pd.DataFrame, draws: Draws, collateral: bool = True) -> pd.DataFrame:
+    """A table of persons, saying what beside their responses it rests on. Equal answers differ through those."""
+    design = draws.design
+    given = sorted(((design.uses.labels | design.uses.numbers) & design.person_columns) - {"person"})
+    given = [*given, *["the added variables"] * (draws.record.extension == "persons")] if collateral else []
+    table = table.rename_axis(columns=f"given {', '.join(['responses', *given])}")
+    table.attrs["conditioned_on"] = given
     return table
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.linalg import helmert
+from scipy.stats import qmc
 
 from bayesirt.data.labels import combine
 from bayesirt.errors import DataError, ModelError, listing
@@ -26,6 +28,7 @@ from bayesirt.results.tables import effects_of
 _MANY = 20_000_000  # rows times draws, beyond which the draws are thinned
 _MIN_DRAWS = 500
 _GRID_STEP = 1.2  # in logits
+_CLASS_POINTS = 512
 
 
 @dataclass(frozen=True)
@@ -102,13 +105,21 @@ def _predictor(design: Design, name: str, values: Values, frame: pd.DataFrame, a
     return _Normal(mean, loadings)
 
 
+def _class_normals(classes: int) -> np.ndarray:
+    """Evenly spread standard normals ``[point, class]``, less their mean over classes, which a softmax ignores."""
+    half = special.ndtri(qmc.Sobol(classes - 1, seed=0).random(_CLASS_POINTS // 2))
+    points = np.concatenate([half, -half])
+    # So few points would else have a variance below 1.
+    return np.linalg.solve(np.linalg.cholesky(points.T @ points / len(points)), points.T).T @ helmert(classes)
+
+
 def _class_weights(joint: Joint, frame: pd.DataFrame, asked: _Asked) -> np.ndarray:
     """A known person's posterior class probabilities, and anyone else's prior ones."""
     design = joint.design
     logits = _predictor(design, "membership", joint.values, frame, asked)
     mean, sd = logits.mean + np.zeros((design.classes, 1)), np.sqrt(logits.covariance(logits))
-    normals = np.random.default_rng(0).normal(size=(32, design.classes, 1)) if np.any(sd) else np.zeros((1, 1, 1))
-    prior = np.mean([special.softmax(mean + sign * sd * z, axis=1) for z in normals for sign in (1, -1)], axis=0)
+    normals = _class_normals(design.classes) if np.any(sd) else np.zeros((1, 1))
+    prior = sum(special.softmax(mean + sd * z[:, None], axis=1) for z in normals) / len(normals)
     at = positions(design.data.persons, frame["person"])
     return np.where(at >= 0, joint.membership[..., at], prior)
 

@@ -12,7 +12,8 @@ from bayesirt.errors import ModelError, listing
 from bayesirt.model.quantities import ItemValues, in_table_order
 from bayesirt.model.values import count, flattened, slices
 from bayesirt.results.draws import Draws
-from bayesirt.results.persons import ability_draws, ability_names
+from bayesirt.results.joint import Joint
+from bayesirt.results.persons import ability_draws, ability_names, conditioned
 from bayesirt.results.summaries import describe, labelled
 from bayesirt.results.tables import effects_of
 
@@ -51,6 +52,8 @@ def level_draws(draws: Draws, group: str, parameter: str | None) -> Levels:
     """A quantity of a group's levels. By default the first."""
     design = draws.design
     role = design.data.id_names.get(group, group)
+    if role == "person" and design.classes > 1 and parameter in (None, "ability"):
+        return Levels("ability", design.data.persons, Joint.of(draws).abilities_on_one_scale()[:, 0])
     if role == "person":
         values = ability_draws(draws)
         found = [Levels(name, design.data.persons, values[:, at]) for at, name in enumerate(ability_names(design))]
@@ -69,7 +72,7 @@ def contrast(
     difference = levels.values[:, [at_first]] - levels.values[:, [at_second]]
     table = describe(difference, ci_prob).assign(p_positive=(difference > 0).mean())
     table.insert(0, "parameter", levels.name)
-    return labelled(table.set_axis(pd.Index([f"{first} - {second}"], name=group)), ci_prob)
+    return _finished(draws, group, table.set_axis(pd.Index([f"{first} - {second}"], name=group)), ci_prob)
 
 
 def ranks(draws: Draws, group: str, parameter: str | None, ci_prob: float) -> pd.DataFrame:
@@ -83,4 +86,9 @@ def ranks(draws: Draws, group: str, parameter: str | None, ci_prob: float) -> pd
         "rank_upper": upper,
         "p_first": (ranked == 1).mean(axis=0),
     }
-    return labelled(pd.DataFrame(table, levels.labels), ci_prob)
+    return _finished(draws, group, pd.DataFrame(table, levels.labels), ci_prob)
+
+
+def _finished(draws: Draws, group: str, table: pd.DataFrame, ci_prob: float) -> pd.DataFrame:
+    is_of_persons = draws.design.data.id_names.get(group, group) == "person"
+    return labelled(conditioned(table, draws) if is_of_persons else table, ci_prob)

@@ -19,7 +19,7 @@ from bayesirt.model.design import Design
 from bayesirt.model.predictors import at_items, evaluate
 from bayesirt.model.values import Values, count
 from bayesirt.results.draws import Draws
-from bayesirt.results.persons import integrated_table, integration_draws, population, sampled_table
+from bayesirt.results.persons import conditioned, integrated_table, integration_draws, population, sampled_table
 from bayesirt.results.summaries import labelled
 
 
@@ -50,7 +50,7 @@ def persons(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
     """The fitted persons' abilities and, in a mixture, class probabilities."""
     key = "persons", collateral, ci_prob
     if key not in draws.cache:
-        draws.cache[key] = _persons(draws, collateral, ci_prob)
+        draws.cache[key] = conditioned(_persons(draws, collateral, ci_prob), draws, collateral)
     return draws.cache[key].copy()
 
 
@@ -67,6 +67,10 @@ def _persons(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
 
 def score(draws: Draws, new: Any, collateral: bool, ci_prob: float) -> pd.DataFrame:
     """The same table for new responses."""
+    return conditioned(_score(draws, new, collateral, ci_prob), draws, collateral)
+
+
+def _score(draws: Draws, new: Any, collateral: bool, ci_prob: float) -> pd.DataFrame:
     design, values = draws.design, integration_draws(draws)
     require_population(design, "score new persons")
     if collateral:

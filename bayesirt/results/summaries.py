@@ -14,9 +14,10 @@ def level(ci_prob: float | None) -> float:
     return float(rcParams["stats.ci_prob"] if ci_prob is None else ci_prob)
 
 
-def interval(draws: np.ndarray, ci_prob: float) -> np.ndarray:
+def interval(draws: np.ndarray, ci_prob: float, weights: np.ndarray | None = None) -> np.ndarray:
     """The equal-tailed interval over the first axis."""
-    return np.quantile(draws, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0)
+    ends = [(1 - ci_prob) / 2, (1 + ci_prob) / 2]
+    return np.quantile(draws, ends, axis=0, method="linear" if weights is None else "inverted_cdf", weights=weights)
 
 
 def describe(draws: np.ndarray, ci_prob: float, name: str | None = None, median: bool = False) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from bayesirt.model.predictors import evaluate
 from bayesirt.model.values import flattened
 from bayesirt.model.variables import Effects
 from bayesirt.results.draws import Draws
+from bayesirt.results.persons import conditioned
 from bayesirt.results.summaries import describe, labelled
 from bayesirt.sampling.diagnostics import convergence
 
@@ -43,7 +44,7 @@ def _table(draws: Draws, keys: list[str], entries: list[Entry], ci_prob: float) 
 
 def coefficients(draws: Draws, ci_prob: float) -> pd.DataFrame:
     design, entries = draws.design, []
-    for variable in (variable for variable in design.coefficients if variable.name not in design.items.series):
+    for variable in design.leading_coefficients:
         values = draws.values[variable.name]
         if variable.name == naming.SHIFTED:
             values = values + naming.intercept_shift(design, draws.values)
@@ -134,4 +135,5 @@ def effects(draws: Draws, group: str, ci_prob: float) -> pd.DataFrame:
             labels |= {naming.CLASS: k + 1} if values.shape[1] > 1 else {}
             table = describe(values[:, k], ci_prob).assign(p_positive=(values[:, k] > 0).mean(axis=0))
             tables.append(pd.DataFrame(labels).join(table).set_axis(variable.levels.repeat(variable.width)))
-    return labelled(pd.concat(tables), ci_prob)
+    table = labelled(pd.concat(tables), ci_prob)
+    return conditioned(table, draws) if variable.personal else table

@@ -24,6 +24,7 @@ MIN_BFMI = 0.3
 MAX_SATURATED = 0.01  # the share of draws that may reach the largest tree depth
 _TAILS = (0.05, 0.95)  # unless told, ArviZ takes them from its setting for the width of intervals
 _COLUMNS_AT_ONCE = 500
+_MOSTLY = 0.95  # the share of its draws from which a chain is taken to be in the mirror image
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,7 +123,7 @@ def _direction_problems(design: Design, values: Values) -> list[str]:
     """Chains in the mirror image of the posterior, which fits the responses just as well."""
     if not design.items.has_signed_slopes or design.predictors["discrimination"].known is not None:
         return []
-    if not ((mean_discrimination(design, values) < 0).mean(axis=1) > _TAILS[1]).any():
+    if not ((mean_discrimination(design, values) < 0).mean(axis=1) > _MOSTLY).any():
         return []
     return [
         "Ability runs backwards in some chains: the mean discrimination is negative there. Check the keys, or keep "

@@ -34,6 +34,7 @@ def model_id(design: Design) -> float:
         pd.DataFrame({"person": data.person, "item": data.item, "score": data.score}, dtype=np.int64),
         *(data.column(name) for name in sorted(design.uses.labels | design.uses.numbers)),
         *(values.round(9) for values in known),
+        *(pd.Series(loadings.data).round(9) for its in design.predictors.values() for loadings in its.errors.values()),
     ]
     described = (
         [(block.family.name, block.categories) for block in design.items.blocks],
@@ -123,5 +124,9 @@ def _require_same_model(design: Design, tree: xr.DataTree, posterior: xr.Dataset
         tree["observed_data"]["response"], design.data.score
     ):
         raise DataError("The trace was fitted to other responses than this model's.")
-    if _holds(tree, "constant_data", MODEL_ID) and tree["constant_data"][MODEL_ID].item() != model_id(design):
+    if not _holds(tree, "constant_data", MODEL_ID):
+        raise ModelError(
+            f"The trace lacks constant_data.{MODEL_ID}, which shows that it is of this model. Keep that group."
+        )
+    if tree["constant_data"][MODEL_ID].item() != model_id(design):
         raise ModelError("The trace is of another model, with other families, covariates, priors or fixed values.")

@@ -2,13 +2,15 @@
 
 import os
 import platform
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from bayesirt.errors import ModelError
+import pandas as pd
+
+from bayesirt.errors import ModelError, listing
 from bayesirt.release import __version__
 from bayesirt.sampling.samplers import SAMPLERS, Settings
 
@@ -61,7 +63,18 @@ class Request:
         )
 
 
-@dataclass(frozen=True)
+class Drift(NamedTuple):
+    """What the check of the anchors found, before the fit."""
+
+    table: pd.DataFrame  # a row for each anchor
+    doubts: tuple[str, ...]
+
+    @property
+    def drifted(self) -> pd.Index:
+        return self.table.index[self.table["has_drifted"]]
+
+
+@dataclass(frozen=True, eq=False)
 class Record:
     """How a fit was made. The settings are those of the run whose draws it has."""
 
@@ -78,6 +91,14 @@ class Record:
     versions: dict[str, str]
     # What the variables that a user added depend on, if there are any: on persons, or only on the other parameters.
     extension: Literal["persons", "parameters"] | None = None
+    drift: Drift | None = None
+
+    def request_with(self, options: dict[str, Any]) -> Request:
+        """For a refit, which inherits this fit's arguments but for these."""
+        if unknown := sorted(options.keys() - asdict(Request()).keys()):
+            raise ModelError(f"There is no keyword {listing(unknown)}. A refit takes {listing(asdict(Request()), 20)}.")
+        seed = self.seed if options.get("seed") is None else options["seed"]
+        return replace(Request(**self.options | options), seed=seed)
 
 
 def versions(sampler: str) -> dict[str, str]:

@@ -13,20 +13,22 @@ from bayesirt.marginal.fast.boundary import Floats, Packed, pack
 from bayesirt.marginal.rules import TOLERANCE, Rule, rule_for
 from bayesirt.model import naming
 from bayesirt.model.design import Design
+from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.priors import Prior
 from bayesirt.model.variables import PriorGroup
 from bayesirt.sampling import guards
 from bayesirt.sampling.graphs import PYTENSOR, Scales, add_scales, require_double_precision, sd_variable_name
 from bayesirt.sampling.whitening.asymptotes.map import Curves, Straight
 from bayesirt.sampling.whitening.asymptotes.surface import straightened
-from bayesirt.sampling.whitening.factorise import factorise, whitened
+from bayesirt.sampling.whitening.factorise import factorise, followed, whitened
 from bayesirt.sampling.whitening.map import Coordinates
-from bayesirt.sampling.whitening.mode import blocks_of, find_modes
+from bayesirt.sampling.whitening.mode import Surface, blocks_of, find_modes
 from bayesirt.sampling.whitening.ops import CurvedMap, WhiteningMap
 
 PARAMETERS = "parameter_vector"
 # Stricter than after sampling, because that check meets points away from the mode.
 _MODE_TOLERANCE = TOLERANCE / 20
+_RIDGE_STEPS = 200
 
 
 class GraphData(NamedTuple):
@@ -47,6 +49,7 @@ class Tuning:
     sds: dict[str, np.ndarray]  # at the mode, by free variable
     rivals: list[np.ndarray]  # a mixture's other plausible modes, in whitened coordinates
     curves: Curves | None  # for items with an asymptote
+    with_sd: np.ndarray | None = None  # how the parameters move with the persons' log SD, if they must
 
     @classmethod
     def of(cls, design: Design, needs_persons: bool = False, keeps_mode: bool = False) -> "Tuning":
@@ -63,10 +66,23 @@ class Tuning:
             for effects in design.effects
             for column in range(effects.width)
         }
+        with_sd = _along_the_unit(surface)
         if straight is not None:
-            return cls(rule, factorise(straight, straight.blocks), sds, [], straight.curves)
+            return cls(rule, factorise(straight, straight.blocks), sds, [], straight.curves, with_sd)
         whitening = factorise(surface, blocks)
-        return cls(rule, whitening, sds, [whitened(surface, whitening, rival.x) for rival in rivals], None)
+        return cls(rule, whitening, sds, [whitened(surface, whitening, rival.x) for rival in rivals], None, with_sd)
+
+
+def _along_the_unit(surface: Surface) -> np.ndarray | None:
+    """Uncertain anchors fix the unit only loosely, so their slopes and the persons' SD trade off on a narrow ridge.
+
+    The whitening holds that SD still, so the coefficients are made to follow it afterwards.
+    """
+    vector, design = surface.rule.vector, surface.rule.design
+    if vector.n_log_sds != 1 or not design.predictors["discrimination"].errors:
+        return None
+    coefficients = np.concatenate([vector.places[variable.name].ravel() for variable in design.coefficients])
+    return followed(surface, vector.n_parameters, coefficients, _RIDGE_STEPS)[: vector.n_parameters]
 
 
 class _Numbers:
@@ -108,7 +124,7 @@ def tuned_graph(tuning: Tuning, named: bool = True, guarded: bool = False) -> pm
         scales = {block.members[0].name: add_scales(design, block, numbers.scalar) for block in design.effect_blocks}
         parameters = pt.zeros(0)
         if vector.n_parameters:
-            parameters = _add_parameters(tuning, scales, graph)
+            parameters = _add_parameters(tuning, scales, graph, numbers)
             _add_coefficient_priors(tuning.rule, parameters, numbers)
         log_sds = [
             pt.log(scales[name].sds).ravel() for name in scales if name not in vector.places and vector.n_log_sds
@@ -128,7 +144,7 @@ def tuned_graph(tuning: Tuning, named: bool = True, guarded: bool = False) -> pm
     return graph
 
 
-def _add_parameters(tuning: Tuning, scales: dict[str, Scales], graph: pm.Model) -> Any:
+def _add_parameters(tuning: Tuning, scales: dict[str, Scales], graph: pm.Model, numbers: _Numbers) -> Any:
     """Add the whitened coordinates, and the parameters that they map to."""
     vector, factors, n_factors = tuning.rule.vector, [pt.zeros(0)], 0
     for block in tuning.rule.design.effect_blocks:
@@ -139,6 +155,10 @@ def _add_parameters(tuning: Tuning, scales: dict[str, Scales], graph: pm.Model) 
     coordinates = Coordinates(guards.add_whitened(vector.n_parameters), pt.concatenate(factors), graph["whitening"])
     mapped = WhiteningMap(vector.n_parameters, n_factors).on(coordinates)
     parameters, log_density = mapped.parameters, mapped.log_density[0]
+    if tuning.with_sd is not None:
+        # A shear, whose Jacobian is 1. It leaves the effects alone, so their prior stands.
+        log_sd = pt.log(scales[RESIDUAL].sds).sum() - numbers.scalar(np.log(tuning.sds["ability_person_sd"]).item())
+        parameters = parameters + numbers.vector(tuning.with_sd) * log_sd
     if tuning.curves is not None:
         op = CurvedMap(vector.n_parameters, n_factors, len(tuning.curves.handles))
         curved = op.on(Straight(parameters, coordinates.factors, graph["curves"]))

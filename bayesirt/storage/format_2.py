@@ -18,7 +18,7 @@ from bayesirt.model.design import Design
 from bayesirt.model.priors import DEFAULTS, Prior
 from bayesirt.model.spec import Spec
 from bayesirt.sampling.diagnostics import Diagnosis
-from bayesirt.sampling.record import Record
+from bayesirt.sampling.record import Drift, Record
 from bayesirt.storage.plain import decode, encode
 
 type Document = dict[str, Any]
@@ -218,6 +218,9 @@ def write_model(design: Design) -> Document:
         "shared": list(spec.shared),
         "fixed": {name: encode(value) for name, value in spec.fixed.items()},
         "anchors": encode(spec.anchors),
+        "exact_anchors": spec.exact_anchors,
+        "keep_drifted": spec.keep_drifted,
+        "freed": encode(spec.freed),
         "given_priors": {key: _write_prior(prior) for key, prior in spec.priors.items()},
         "resolved_priors": {key: _write_prior(prior) for key, prior in design.priors.items()},
     }
@@ -233,6 +236,10 @@ def read_model(document: Document) -> Spec:
         priors=given,
         fixed={name: decode(value) for name, value in document["fixed"].items()},
         anchors=decode(document["anchors"]),
+        # A file without these keys is from when all anchors were held exactly.
+        exact_anchors=document.get("exact_anchors", document["anchors"] is not None),
+        keep_drifted=document.get("keep_drifted", False),
+        freed=tuple(decode(document.get("freed", []))),
         classes=document["classes"],
         shared=tuple(document["shared"]),
         defaults=replace(DEFAULTS, recorded=resolved),
@@ -260,10 +267,12 @@ def write_record(record: Record) -> Document:
         "options": {name: encode(value) for name, value in record.options.items()},
         "versions": record.versions,
         "extension": record.extension,
+        "drift": record.drift and {"table": encode(record.drift.table), "doubts": list(record.drift.doubts)},
     }
 
 
 def read_record(document: Document) -> Record:
+    drift = document.get("drift")
     return Record(
         path=document["path"],
         reason=document["reason"],
@@ -277,6 +286,7 @@ def read_record(document: Document) -> Record:
         options=document["options"],
         versions=document["versions"],
         extension=document["extension"],
+        drift=drift and Drift(decode(drift["table"]), tuple(drift["doubts"])),
     )
 
 

@@ -17,10 +17,12 @@ def _as_text(cell: Any) -> Any:
 
 
 def write_csv(table: pd.DataFrame, path: str | Path) -> None:
-    """Write a table with the width of its intervals. A label that starts like a formula gets an apostrophe."""
+    """Write a table with its intervals' width and what it conditions on. A label like a formula gets an apostrophe."""
     flat = table.reset_index() if any(table.index.names) else table.copy()
     if "ci_prob" in table.attrs:
         flat["ci_prob"] = table.attrs["ci_prob"]
+    if "conditioned_on" in table.attrs:
+        flat["conditioned_on"] = ", ".join(["responses", *table.attrs["conditioned_on"]])
     for name in flat.select_dtypes(exclude=["number", "bool"]):
         flat[name] = flat[name].astype(object).map(_as_text)
     write_file(path, flat.rename(columns=_as_text).to_csv(index=False).encode(errors="backslashreplace"))

@@ -172,7 +172,9 @@ def _described(spec: Spec) -> dict[str, Any]:
     classes = {"classes": spec.classes, "shared": list(spec.shared)}
     fixed = {f"fixed_{name}": encode(value) for name, value in {"guessing": None, **spec.fixed}.items()}
     families = spec.families if isinstance(spec.families, str) else list(spec.families.values())
-    return {"model": families, **spec.formulas, "priors": priors, **classes, **fixed, "anchors": encode(spec.anchors)}
+    anchors = {"anchors": encode(spec.anchors)}
+    anchors |= {name: True for name in ("exact_anchors", "keep_drifted") if getattr(spec, name)}
+    return {"model": families, **spec.formulas, "priors": priors, **classes, **fixed, **anchors}
 
 
 def _outcome(future: Any, number: int) -> dict[str, Any]:

@@ -43,23 +43,32 @@ def _arrange(blocks: list[Block], n_responses: int) -> tuple[list[Block], list[B
     return [block for block in dense if block.effects is not None] + joined, large
 
 
+def followed(surface: Surface, leader: int, followers: np.ndarray, steps: int = 30) -> np.ndarray:
+    """The direction in which one position moves by 1, and some others go to their best values given that."""
+    precision, scale = surface.prior_sd**-2, surface.scale[followers]
+
+    def among_followers(vector: np.ndarray) -> np.ndarray:
+        moved = np.zeros(len(surface.x))
+        moved[followers] = scale * vector
+        return scale * (surface.bend(moved) + precision * moved)[followers]
+
+    direction = np.zeros(len(surface.x))
+    direction[leader] = 1
+    if len(followers):
+        system = LinearOperator((len(followers),) * 2, among_followers, dtype=float)
+        direction[followers] = (
+            -scale * cg(system, scale * surface.bend(direction)[followers], rtol=3e-3, maxiter=steps)[0]
+        )
+    return direction
+
+
 def _collapse(surface: Surface, dense: np.ndarray, large: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The dense positions' precision with the large ones averaged out, and how those follow the dense."""
-    precision, scale = surface.prior_sd**-2, surface.scale[large]
-
-    def among_large(vector: np.ndarray) -> np.ndarray:
-        direction = np.zeros(len(surface.x))
-        direction[large] = scale * vector
-        return scale * (surface.bend(direction) + precision * direction)[large]
-
-    system = LinearOperator((len(large), len(large)), among_large, dtype=float)
+    precision = surface.prior_sd**-2
     follow, bent = np.zeros((len(large), len(dense))), np.zeros((len(surface.x), len(dense)))
     for j, position in enumerate(dense):
-        direction = np.zeros(len(surface.x))
-        direction[position] = 1
-        if len(large):
-            follow[:, j] = -scale * cg(system, scale * surface.bend(direction)[large], rtol=3e-3, maxiter=30)[0]
-            direction[large] = follow[:, j]
+        direction = followed(surface, position, large)
+        follow[:, j] = direction[large]
         bent[:, j] = surface.bend(direction) + precision * direction
     joint = bent[dense] + follow.T @ bent[large]
     # Where the likelihood curves the wrong way, fall back on the prior.
