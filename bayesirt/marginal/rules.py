@@ -51,6 +51,10 @@ class Rule:
         """The rule itself if it is accurate at these vectors, or else one that is. None if there is none."""
         return self
 
+    def rough(self) -> "Rule":
+        """A cheaper one, good enough to search with."""
+        return self
+
 
 class SampledPersons(Rule):
     """The persons' effects are parameters, and there is nothing to integrate."""
@@ -76,6 +80,9 @@ class SharedGrid(Rule):
 
     def on(self, grid: Grid) -> "SharedGrid":
         return replace(self, constants=self.constants._replace(grid=grid))
+
+    def rough(self) -> "SharedGrid":
+        return self.on(Grid(fineness=0.7, reach=4.0))
 
     def refined(self, points: np.ndarray, tolerance: float = TOLERANCE) -> "SharedGrid | None":
         rule = self

@@ -6,7 +6,7 @@ from scipy.sparse.linalg import LinearOperator, cg, lsqr
 
 from bayesirt.marginal.fast.boundary import pack
 from bayesirt.sampling.whitening.map import BLOCK, MAP, NONE, PULLBACK, Coordinates, Sensitivities, Whitening
-from bayesirt.sampling.whitening.mode import Block, Surface, blocks_of
+from bayesirt.sampling.whitening.mode import Block, Surface
 
 # Dense blocks cost the square of their total size in every gradient.
 _MAX_DENSE = 500
@@ -123,7 +123,7 @@ def factorise(surface: Surface, blocks: list[Block]) -> np.ndarray:
 
 def whitened(surface: Surface, constants: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Roughly where the parameters `x` lie in whitened coordinates, at the mode's SDs."""
-    size, factors = surface.rule.vector.n_parameters, surface.factors(blocks_of(surface.rule))
+    size, factors = surface.rule.vector.n_parameters, surface.factors()
     origin = MAP(Coordinates(np.zeros(size), factors, constants), (1, size, size, size))
 
     def forward(z: np.ndarray) -> np.ndarray:

@@ -81,9 +81,9 @@ class Surface:
     def scale(self) -> np.ndarray:
         return 1 / np.sqrt(self.curvature + self.prior_sd**-2)
 
-    def factors(self, blocks: list[Block]) -> np.ndarray:
+    def factors(self) -> np.ndarray:
         """The rows of the effects' Cholesky factors: their SDs here, without correlation."""
-        random = (block for block in blocks if block.effects is not None)
+        random = (block for block in blocks_of(self.rule) if block.effects is not None)
         return np.array([n for b in random for n in (*[0.0] * b.n_correlated_before, self.prior_sd[b.index[0]])])
 
     @property
@@ -230,8 +230,9 @@ def find_modes(rule: Rule) -> list[Surface]:
         # Negating a class's slopes leaves its likelihood alone, so they start close together, well on this side of 0.
         for variable in (variable for variable in vector.variables if variable.parameter == DISCRIMINATION.name):
             apart[vector.places[variable.name]] *= _SLOPES_APART
+    rough = replace(surface, rule=rule.rough())
     starts = (
-        replace(surface, x=surface.x + apart * rng.normal(size=len(apart))).climbed()
+        replace(replace(rough, x=surface.x + apart * rng.normal(size=len(apart))).climbed(), rule=rule)
         for _ in range(_STARTS_PER_CLASS * vector.design.classes)
     )
     heights = {round(start.log_posterior(start.x)[0], 1): start for start in _upright(list(starts))}

@@ -60,7 +60,7 @@ class Straightened(Surface):
 
     @cached_property
     def _factors(self) -> np.ndarray:
-        return self.plain.factors(blocks_of(self.rule))
+        return self.plain.factors()
 
     @cached_property
     def _coefficient_precision(self) -> np.ndarray:
