@@ -164,10 +164,12 @@ def groups() -> None:
         for ours, theirs in (("gap", partial["groups"][focal]["mean"]), ("sd_ratio", partial["groups"][focal]["sd"])):
             found = table[ours].iloc[0]
             check(abs(found - theirs["estimate"]) < theirs["se"], f"  {ours} {found:.2f}; mirt {theirs}")
+        their_gap = partial["groups"][focal]["mean"]["estimate"]
         for item, there in freed.items():
             slope, easiness = (there[key]["estimate"] - partial["items"][item][key]["estimate"] for key in "ad")
             row = table.loc[item]
-            theirs = slope * row["ability"] + easiness
+            # At our gap, which is checked above. Two of TIMSS's anchors have DIF, so it hangs on how they are weighed.
+            theirs = slope * row["ability"] + easiness + there["a"]["estimate"] * (their_gap - row["gap"])
             check(
                 abs(row["dif"] - theirs) < row["dif_sd"],
                 f"  {item}: {row['dif']:.2f} ({row['dif_sd']:.2f}); mirt {theirs:.2f}",
@@ -197,7 +199,7 @@ def raters() -> None:
     at_random = table["y"].mask(table["rater"] == "db03", np.random.default_rng(0).integers(0, 4, len(table)))
     found = fit_of(table.assign(y=at_random), "raters, db03 at random").item_fit(by="rater")
     check(
-        found["flagged"]["db03"] and found["infit"].idxmax() == "db03",
+        found.index[found["flagged"]].tolist() == ["db03"],
         f"  infit {found['infit'].round(2).to_dict()}; flagged {found.index[found['flagged']].tolist()}",
     )
 

@@ -266,7 +266,8 @@ class Fit(Summarised):
         Parameters
         ----------
         by : str
-            Another column, such as ``"rater"``, to judge its levels in place of the items.
+            Another column, such as ``"rater"``, to judge its levels in place of the items. They are flagged only
+            for being noisier than expected.
         alpha : float
             The flagging rate, shared among the statistics.
         ci_prob : float, optional

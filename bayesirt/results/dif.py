@@ -82,14 +82,24 @@ def refit(draws: Draws, by: str, request: Request) -> Draws:
         design = with_items_by_group(draws.design, by)
         if design is not draws.design and draws.record.extension is not None:
             raise ModelError("DIF needs a refit, which cannot carry added variables. Use the model without them.")
-        found = draws if design is draws.design else Draws.of(design, run(design, request))
-        if not found.record.finished and found is not draws:
-            raise KeyboardInterrupt
+        found = draws if design is draws.design else _fitted(design, by, request)
         draws.cache[key] = None if found is draws else found
     found = draws.cache[key] or draws
     if not found.diagnosis.ok:
         warn("\n".join([f"The DIF model: {found.diagnosis.verdict}", *found.diagnosis.problems]), ConvergenceWarning)
     return found
+
+
+def _fitted(design: Design, by: str, request: Request) -> Draws:
+    sampled = run(design, request)
+    if not sampled.record.finished:
+        raise KeyboardInterrupt
+    note = (
+        f"Every item is free to differ by {by}, so only priors determine the terms for {by}. Take the gap from dif()."
+    )
+    return Draws.of(
+        design, sampled._replace(diagnosis=replace(sampled.diagnosis, notes=[*sampled.diagnosis.notes, note]))
+    )
 
 
 def dif(draws: Draws, by: str, criterion: Criterion, ci_prob: float, request: Request) -> pd.DataFrame:

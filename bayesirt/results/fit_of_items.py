@@ -78,5 +78,9 @@ def item_fit(draws: Draws, by: str, alpha: float, ci_prob: float, seed: int | No
     p = table.filter(regex="_p$")
     level, traits = alpha / (p.shape[1] + 1), design.item_traits if by == "item" else np.zeros(len(levels))
     unrelated = rest.are_unrelated(data.points, traits, level)
+    if by != "item":
+        # One noisy rater makes the model expect noise of all, and so makes the sound ones look too orderly.
+        is_noisier = [table["infit"] > 1, table["outfit"] > 1, table["item_rest"] < table["item_rest_expected"]]
+        p = p.where(np.transpose(is_noisier))
     flagged, note = (p < level).any(axis=1) | unrelated, np.select(list(notes.values()), list(notes), "")
     return labelled(table.assign(unrelated=unrelated, flagged=flagged, note=note).set_axis(levels), ci_prob)

@@ -95,10 +95,10 @@ def convergence(draws: np.ndarray) -> pd.DataFrame:
         # ArviZ's default methods would rank each column three times, which is half their time.
         halves = np.concatenate([array[..., : array.shape[2] // 2], array[..., -(array.shape[2] // 2) :]], axis=2)
         folded = np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True))
-        array, bulk, tails = (xr.DataArray(its, dims=_DIMS) for its in (array, *map(_normal_scores, (halves, folded))))
+        plain, bulk, tails = (xr.DataArray(its, dims=_DIMS) for its in (array, *map(_normal_scores, (halves, folded))))
         with np.errstate(all="ignore"):
             r_hat = np.fmax(azs.rhat(bulk, method="split"), azs.rhat(tails, method="split"))
-            found = r_hat, azs.ess(bulk, method="mean"), azs.ess(array, method="tail", prob=_TAILS)
+            found = r_hat, azs.ess(bulk, method="mean"), azs.ess(plain, method="tail", prob=_TAILS)
         table.loc[columns] = np.column_stack(found)
     return table
 

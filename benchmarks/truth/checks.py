@@ -78,7 +78,9 @@ def measure_raters(fit, truth):
 
 
 def measure_random_rater(fit, truth):
-    yield finds("item_fit", "a rater who scores at random", fit.item_fit(by="rater").loc[0, "flagged"])
+    flagged = fit.item_fit(by="rater")["flagged"]
+    yield finds("item_fit", "a rater who scores at random", flagged[0])
+    yield spares("item_fit", "the other raters", flagged[1:])
 
 
 def booklets(rng, gap):
