@@ -99,11 +99,22 @@ def test_reliability_is_the_squared_correlation_with_the_truth(two_pl_fit, any_f
     assert any_fit.reliability()["reliability"].between(0.4, 0.95).all()
 
 
-def test_reliability_of_fixed_persons_is_not_that_of_their_prior():
-    model = irt.rasch(responses(long_table(1000, 10, school_sd=0)), "0 + person", "0 + (1|item)")
-    fit = fit_at(model, {"easiness": np.linspace(-1.5, 1.5, 10), "ability_coef": 0}, 40)
+def test_fixed_persons_are_not_checked_under_their_prior(two_pl_fit):
+    fit = fit_at(irt.two_pl(two_pl_fit.data, "0 + person", "0 + (1|item)"), {"easiness": 0, "discrimination": 1})
+    assert not fit.item_fit()["flagged"].any()
     truth = fit.persons()["ability"].corr(fit.data.person_table["theta"]) ** 2
     assert fit.reliability()["reliability"].item() == pytest.approx(truth, abs=0.05)
+
+
+@pytest.mark.parametrize("by_answers", [False, True])
+def test_raw_scores_are_not_judged_where_answers_chose_the_items(by_answers):
+    table = long_table(1000, 12, school_sd=0)
+    first = table["response"].where(table["target"] == 1).groupby(table["person"]).transform("sum")
+    route = first > 2 if by_answers else table["gender"] == "F"
+    model = irt.rasch(responses(table[table["target"] != 2 * route]))
+    found = fit_at(model, {"easiness": np.linspace(-1.5, 1.5, 12), "ability_person_sd": 1}, 100).item_fit()
+    assert (found["s_x2"].isna() == by_answers).all()
+    assert found["flagged"].sum() <= 1
 
 
 @pytest.mark.parametrize("sd", [0.5, 1.5])

@@ -60,6 +60,7 @@ MODELS = {
 SEVERAL = {
     "random weights": lambda d: irt.rasch(d, "age + (1 + kind|person)", "seconds + (1|item)"),
     "graded traits": lambda d: irt.graded(d, "gender:kind + (0 + kind|person)", spread="gender"),
+    "spread by trait": lambda d: irt.rasch(d, "(0 + kind|person)", spread="gender:kind"),
 }
 
 

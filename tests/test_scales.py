@@ -53,6 +53,8 @@ MODELS = {
         responses(TABLE), "1 + (1|person)", anchors=BANK, priors={"ability_person_sd": irt.Prior("Exponential", lam=1)}
     ),
     "traits": lambda: irt.graded(responses(rated(TABLE)), "(0 + kind|person)"),
+    "rasch traits": lambda: irt.rasch(responses(TABLE), "gender + (0 + kind|person)", spread="gender"),
+    "relabelled": lambda: irt.rasch(responses(TABLE.assign(male=1 * (TABLE["gender"] == "M"))), "male + (1|person)"),
     "testlets": lambda: irt.partial_credit(responses(rated(TABLE)), "(1|person) + (1|person:target)"),
     "nominal": lambda: irt.nominal(responses(rated(TABLE))),
     "formats": lambda: irt.mixed_format(responses(TABLE), FORMATS),
@@ -71,7 +73,8 @@ def test_every_model_has_a_dif_model_that_needs_no_other(name, tmp_path):
     with pytest.warns(irt.ConvergenceWarning):
         table = fit.dif(by, anchors=["i1", "i2"])
     assert np.isfinite(table.select_dtypes(float)).all(axis=None)
-    assert ("slope_ratio" in table) == (name not in ("rasch", "fixed items", "testlets", "occasions"))
+    assert ("slope_ratio" in table) == design.has_item_slopes
+    assert table["gap"].nunique() == table["sd_ratio"].nunique() == (2 if "traits" in name else 1)
     assert (table["n_reference"] + table["n_focal"] == len(fit.data) / 6).all()
     assert_drawn(irt.plot.dif(table).axes[0], table, "dif")
 
@@ -166,6 +169,12 @@ def test_anchors_of_any_model_can_be_calibrated_anew():
         assert design.predictors["guessing"].known["i3"] == pytest.approx(
             anchored.design.predictors["guessing"].known["i3"]
         )
+
+
+def test_rasch_anchors_keep_their_unit_in_a_2pl(rasch_fit):
+    assert not irt.two_pl(rasch_fit.data, anchors=rasch_fit).design.sd_is_unit
+    with pytest.warns(irt.DataWarning, match="not the unit"):
+        irt.two_pl(rasch_fit.data, anchors=rasch_fit.items()[["easiness"]])
 
 
 def test_graded_anchors_are_not_taken_for_partial_credit():

@@ -45,10 +45,9 @@ def changed(spec: Spec, data: Responses, arguments: Mapping[str, Any]) -> Spec:
     if wrong := [name for name, flag in flags.items() if not isinstance(flag, bool | np.bool_)]:
         raise ModelError(f"{listing(wrong)} must be True or False.")
     spec = replace(
-        spec,
+        spec.as_stated(),
         exact_anchors=bool(flags["exact_anchors"]),
         keep_drifted=bool(flags["keep_drifted"]),
-        freed=(),
         families=families,
         priors=_priors(spec, arguments.get("priors")),
         anchors=None if anchors is None else anchor_table(_as_table(anchors), data.items),

@@ -20,7 +20,7 @@ from bayesirt.model.simulation import Simulation, simulate
 from bayesirt.results import description
 from bayesirt.results.booklets import unlike_booklets
 from bayesirt.results.draws import Draws
-from bayesirt.results.drift import drift_notes, find_drift, with_anchors_freed
+from bayesirt.results.drift import drift_notes, with_anchors_checked
 from bayesirt.sampling.extension import Extension
 from bayesirt.sampling.foreign import MODEL_ID, from_trace, model_id
 from bayesirt.sampling.record import Request
@@ -164,7 +164,7 @@ class Model(Summarised):
             )
         design = self.design
         if design.anchor_errors:
-            design = build_design(replace(design.spec, exact_anchors=True, freed=()), design.data)
+            design = build_design(replace(design.spec.as_stated(), exact_anchors=True), design.data)
         return simulate(design, {} if parameters is None else parameters, seed)
 
     def fit(
@@ -205,10 +205,7 @@ class Model(Summarised):
             Also where the diagnostics fail, with a `ConvergenceWarning`, and after Ctrl-C, with the draws so far.
         """
         request = Request(draws, tune, chains, cores, target_accept, sampler, integrate, progressbar, seed)
-        design, drift = self._answered(), None
-        if design.spec.anchors is not None and not design.spec.keep_drifted:
-            drift = find_drift(design, cores)
-            design = with_anchors_freed(design, drift.drifted)
+        design, drift = with_anchors_checked(self._answered(), cores)
         sampled = run(design, request, self.extension)
         return self._fit_of(Draws.of(design, sampled._replace(record=replace(sampled.record, drift=drift))))
 

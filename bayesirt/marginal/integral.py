@@ -28,5 +28,5 @@ class Population:
 
     mean: np.ndarray  # [sample, class, trait]
     covariance: np.ndarray  # [sample, class, trait, trait], of the ability that the unknown would explain
-    spread: np.ndarray  # the root mean square of the factor on the persons' residuals
+    spread: np.ndarray  # [sample, class, trait], the root mean square of the factor on the persons' residuals
     log_share: np.ndarray

@@ -68,7 +68,7 @@ def _on_grid(
     for chunk in slices(n_samples, n_classes * (len(cells.items) * cells.n_item_cells + 3 * len(unit))):
         flat, items, persons = cells.tables(taken(values, chunk))
         if population is not None:
-            variance = (np.exp(persons["log_sd"]) * population.spread[chunk, :, None]) ** 2
+            variance = (np.exp(persons["log_sd"]) * population.spread[chunk]) ** 2
             persons["mean"] += population.mean[chunk]
             persons["log_sd"][...] = np.log(variance + population.covariance[chunk, :, 0]) / 2
             persons["membership"] += population.log_share[chunk, :, None]

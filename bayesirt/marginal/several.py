@@ -86,7 +86,7 @@ def integrate_several(
     cells = sampled_cells(bare)
     packed = pack(constants.at_points(cells, None, np.arange(len(data)), shortcuts=False))
     prior_mean = bare.person_level("ability").at(design.ability_rows())
-    log_spread = bare.predictors["spread"].at(data.table("person"))
+    log_spread = bare.predictors["spread"].at(design.ability_rows())
     slots, residual = np.hstack([part.slots for part in parts]), parts[0].block.members[0]
     trait = (
         np.zeros(len(data), dtype=int)
@@ -110,16 +110,17 @@ def integrate_several(
             person_columns["mean"][0, 0, cells.person_cell],
         )
         spread, centre = (
-            np.exp(np.ravel(evaluate(log_spread, draw))),
+            np.exp(np.reshape(evaluate(log_spread, draw), (n_persons, -1))),
             np.reshape(evaluate(prior_mean, draw), (n_persons, -1)),
         )
         factors = [part.block.factor(draw)[0, 0] for part in parts]
         if population is not None:
-            covariance = factors[0] @ factors[0].T * population.spread[sample, 0] ** 2
+            scaled = population.spread[sample, 0, :, None] * factors[0]
+            covariance = scaled @ scaled.T
             factors[0] = np.linalg.cholesky(covariance + is_ability.T @ population.covariance[sample, 0] @ is_ability)
             centre, base = centre + population.mean[sample, 0], base + population.mean[sample, 0, trait]
         loadings = [part.slopes @ factor for part, factor in zip(parts, factors, strict=True)]
-        loadings[0] *= spread[data.person, None]
+        loadings[0] *= spread[data.person, trait, None]
         for loading in (loading for loading, part in zip(loadings, parts, strict=True) if part.parameter == "easiness"):
             loading /= discrimination_from(design, item_columns["discrimination"][0, 0])[cells.item_cell, None]
 
@@ -132,7 +133,7 @@ def integrate_several(
         weights /= weights.sum(axis=1, keepdims=True)
 
         residuals = factors[0] @ points[:, : residual.width]
-        ability = centre[..., None] + spread[:, None, None] * (is_ability @ residuals)
+        ability = centre[..., None] + spread[..., None] * (is_ability @ residuals)
         mean[sample] = (ability @ weights[..., None])[..., 0]
         variance[sample] = (ability**2 @ weights[..., None])[..., 0] - mean[sample] ** 2
         running = np.cumsum(weights[:, :-1], axis=1)

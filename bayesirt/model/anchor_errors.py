@@ -66,6 +66,11 @@ class Errors:
         used = np.flatnonzero(sum(abs(its).sum(axis=0) for its in loadings.values()))
         return Errors(self.labels[used], {name: sparse.csr_array(its)[:, used] for name, its in loadings.items()})
 
+    def scaled(self, predictor: str, factors: np.ndarray) -> "Errors":
+        """With each item's loadings in one predictor multiplied."""
+        loadings = sparse.csr_array(sparse.diags_array(factors) @ self.loadings[predictor])
+        return Errors(self.labels, self.loadings | {predictor: loadings})
+
     def averaged(self, predictor: str, groups: np.ndarray, is_given: np.ndarray) -> "Errors":
         """For a value that is common to each group of items: all take the mean error of those for which it is given."""
         codes, found = pd.factorize(groups)

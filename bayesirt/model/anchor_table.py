@@ -36,6 +36,7 @@ _LINEAR = "|".join(
 JOINT_ERROR = re.compile(rf"error_({_LINEAR})(?:_({_LINEAR})|_shared_(\d+))?")
 # A typical location or a slope beyond these is in the points of a reporting scale, not in logits.
 _MAX_LOCATION, _MIN_SLOPE = 10.0, 0.05
+_ROUNDING = 0.02
 
 
 def anchor_table(anchors: Any, items: pd.Index) -> pd.DataFrame:
@@ -54,7 +55,27 @@ def anchor_table(anchors: Any, items: pd.Index) -> pd.DataFrame:
         raise ModelError("The anchors' item parameters must be finite numbers.")
     if (numbers.filter(_ERRORS) < 0).any(axis=None):
         raise ModelError("The anchors' SDs cannot be negative.")
-    return pd.concat([numbers, table[table.columns.intersection(_LABELS)].astype(object)], axis=1)
+    return _with_unit_slopes(pd.concat([numbers, table[table.columns.intersection(_LABELS)].astype(object)], axis=1))
+
+
+def _with_unit_slopes(table: pd.DataFrame) -> pd.DataFrame:
+    """State the discrimination of 1 that items of a Rasch model have, since it carries their unit to any other model.
+
+    They have no slope in the table, and every one's difficulty is minus its easiness.
+    """
+
+    def either(*columns: str) -> pd.Series:
+        return table.reindex(columns=columns).bfill(axis=1).iloc[:, 0]
+
+    slope, apart = either("discrimination"), either("easiness", "easiness_1") + either("difficulty", "threshold_1")
+    is_rasch = slope.isna() & apart.notna()
+    # A difficulty is a median and an easiness a mean.
+    if (
+        not is_rasch.any()
+        or (apart.abs() > _ROUNDING + 0.3 * either("easiness_sd", "easiness_1_sd").fillna(0))[is_rasch].any()
+    ):
+        return table
+    return table.assign(discrimination=slope.mask(is_rasch, 1.0))
 
 
 def _by_item(table: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
@@ -196,12 +217,12 @@ def _room(
     part of the easiness's SD, and by the discrimination's skew. Without the SDs, a weak fit is allowed for.
     """
     if not what.is_ratio:
-        return np.array(0.02)
+        return np.array(_ROUNDING)
     easiness_sd = np.nan_to_num(errors["easiness"].reshape(len(slopes), -1), nan=0.4)[:, : what.width]
     slope_sd = np.nan_to_num(errors.get("discrimination", np.nan * slopes) / slopes, nan=0.5)
     skew = np.where(items.ids.isin(items.having("discrimination")), slope_sd, 0.0)[:, None] ** 2
     location = given[what.name].reshape(len(slopes), -1)
-    return ((0.02 + 0.3 * easiness_sd) / np.abs(slopes)[:, None] + np.abs(location) * skew).reshape(
+    return ((_ROUNDING + 0.3 * easiness_sd) / np.abs(slopes)[:, None] + np.abs(location) * skew).reshape(
         given[what.name].shape
     )
 

@@ -70,10 +70,12 @@ def _formulas(spec: Spec, data: Responses) -> dict[str, Formula]:
     formulas = {parameter: parse(text, parameter, data.id_names) for parameter, text in spec.formulas.items()}
     for parameter, formula in formulas.items():
         require_columns(data, formula.columns, parameter)
-        within = sorted(name for name in formula.columns if data.levels[name] != "person")
-        if parameter in ("spread", "membership") and within:
-            raise ModelError(f"The {parameter} formula describes persons, but {listing(within)} varies within them.")
     return formulas
+
+
+def _require_of_persons(parameter: str, columns: frozenset[str], data: Responses) -> None:
+    if within := sorted(name for name in columns if data.levels[name] != "person"):
+        raise ModelError(f"The {parameter} formula describes persons, but {listing(within)} varies within them.")
 
 
 @dataclass
@@ -214,12 +216,16 @@ class _Builder:
         formula, context = self.formulas["spread"], self.context("spread")
         if formula.random or RESIDUAL not in self.variables or self.has_fixed_persons:
             raise ModelError("spread= takes fixed terms, such as 'gender', and needs (1|person) in ability.")
-        if made := fixed_term(context, (), formula.products, keep_base=False):
-            self.add("spread", made[0], centred(context, made[1]))
+        by = self.traits if self.traits and self.traits.label in formula.columns else None
+        _require_of_persons("spread", formula.columns.difference(by.columns if by else ()), self.data)
+        # Each trait has its own SD already, so terms by trait are coded against that.
+        if made := fixed_term(context, column_term(by.label) if by else (), formula.products, keep_base=False):
+            self.add("spread", made[0], centred(context, made[1], by=by))
 
     def add_classes(self) -> None:
         if self.spec.classes == 1:
             return
+        _require_of_persons("membership", self.formulas["membership"].columns, self.data)
         self.add_formula("membership")
         if "easiness" in self.spec.shared or self.given.sets_zero:
             self.add_plain("ability", "class_mean", pd.Index(["Intercept"]), self.spec.defaults.class_mean, "contrast")

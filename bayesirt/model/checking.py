@@ -40,6 +40,11 @@ def warn_of_weaknesses(design: Design) -> None:
             "The anchors have SDs but no columns `error_..._shared_1`, so their errors are taken as independent. That "
             "leaves out the error in their common origin and unit. Give the earlier fit, or the whole of its items()."
         )
+    if design.spec.anchors is not None and design.sd_is_unit:
+        warn(
+            "The anchors have no discriminations, so they set the origin but not the unit, which is the new persons' "
+            "SD. If they come from a Rasch model, give them a column `discrimination` of 1."
+        )
     estimated = design.predictors["easiness"].is_free(data.table("item"))
     screening.warn_of_oddities(data, estimated, design.scorers(), design.item_traits)
     for name in sorted(design.uses.labels - {"person", "item"}):

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from bayesirt.errors import ModelError, listing
 from bayesirt.families.arrays import NUMPY
-from bayesirt.model.anchor_errors import Errors, centring, drift_errors, stated_errors
+from bayesirt.model.anchor_errors import SHARED_ERROR, Errors, centring, drift_errors, stated_errors
 from bayesirt.model.anchor_table import anchored_quantities
 from bayesirt.model.items import Items
 from bayesirt.model.quantities import implied_predictors
@@ -42,6 +42,11 @@ class Given:
         implied = implied_predictors(items, stated)
         shifts = centring(implied, errors.values())
         values = {name: pd.Series(implied.linear(name) + shifts[name], items.ids) for name in items.predictors}
+        if spec.slope_ratios is not None:
+            # An error in the origin moves each easiness by the item's true slope. If the loadings were those of the
+            # given slopes, new responses that showed the true ones would seem to tell where the origin lies.
+            ratios = spec.slope_ratios.reindex(items.ids, fill_value=1.0).to_numpy(float)
+            errors[SHARED_ERROR] = errors[SHARED_ERROR].scaled("easiness", ratios)
         errors = drift_errors(errors, implied, items.ids.isin(spec.freed)) if spec.freed else errors
         for name, series in items.series.items():
             linear, is_anchored = values[name][items.having(name)], values["easiness"][items.having(name)].notna()

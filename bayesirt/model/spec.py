@@ -24,10 +24,16 @@ class Spec:
     anchors: pd.DataFrame | None = None  # from `anchor_table`
     exact_anchors: bool = False  # their errors are then ignored
     keep_drifted: bool = False
-    freed: tuple[Hashable, ...] = ()  # the anchors that a fit found to have drifted
+    # What a fit found of the anchors: which had drifted, and each one's likely slope over its given one.
+    freed: tuple[Hashable, ...] = ()
+    slope_ratios: pd.Series | None = None
     classes: int = 1
     shared: tuple[str, ...] = ()
     defaults: Defaults = DEFAULTS
+
+    def as_stated(self) -> "Spec":
+        """Without what a fit found of the anchors."""
+        return replace(self, freed=(), slope_ratios=None)
 
     def families_of(self, items: pd.Index) -> list[Family]:
         """Each item's family."""

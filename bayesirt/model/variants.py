@@ -1,5 +1,6 @@
-"""Models derived from a user's, in which items are free to differ: from their anchors, or between groups."""
+"""Models derived from a user's: with a population, or with items free to differ from anchors or between groups."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,32 +10,48 @@ from bayesirt.errors import ModelError
 from bayesirt.families.arrays import NUMPY
 from bayesirt.families.base import LOGIT
 from bayesirt.formula.expressions import quoted
-from bayesirt.formula.syntax import RandomPart, parse
+from bayesirt.formula.syntax import Formula, RandomPart, parse
+from bayesirt.formula.terms import Term
 from bayesirt.model.build import build_design
 from bayesirt.model.design import Design
 from bayesirt.model.formula_terms import column_term
 from bayesirt.model.priors import Prior
 from bayesirt.model.spec import ITEMS, Spec
 
+_GIVEN = "given discrimination"
 _PERSONS = RandomPart(True, (), ("person",), True)
 # The SDs of an item's values in a group about its overall ones. They are fixed, and wide: an estimated one would be
 # small wherever most items are sound, and would pool the one that is not away.
 _GROUP_SDS = {"easiness": 1.0, "discrimination": 0.5}
 
 
-def _on_own_scale(design: Design) -> Spec:
-    """The model with no anchors, and with a population of persons whose mean is 0."""
-    spec, names = design.spec, design.data.id_names
-    if spec.anchors is None and not design.latent.has_fixed_persons:
-        return spec
-    ability, easiness = (parse(spec.formulas[name], name, names) for name in ("ability", "easiness"))
-    if design.latent.has_fixed_persons:
-        products = tuple(product for product in ability.products if product != column_term("person"))
-        ability = replace(ability, products=products, random=(_PERSONS, *ability.random))
+def _with_mean_zero(spec: Spec, design: Design) -> Spec:
+    """The intercept moved from ability to easiness."""
+    ability, easiness = (parse(spec.formulas[name], name, design.data.id_names) for name in ("ability", "easiness"))
     easiness = easiness if easiness.products else replace(easiness, intercept=True)
     formulas = {**spec.formulas, "ability": replace(ability, intercept=None).text, "easiness": easiness.text}
+    return replace(spec, formulas=formulas)
+
+
+def _with_random_persons(design: Design) -> Spec:
+    spec = design.spec
+    ability = parse(spec.formulas["ability"], "ability", design.data.id_names)
+    products = tuple(product for product in ability.products if product != column_term("person"))
+    formulas = {**spec.formulas, "ability": Formula(None, products, (_PERSONS, *ability.random)).text}
     priors = {key: prior for key, prior in spec.priors.items() if not key.startswith("ability_person")}
-    return replace(spec, formulas=formulas, priors=priors, anchors=None, freed=())
+    spec = replace(spec, formulas=formulas, priors=priors)
+    return _with_mean_zero(spec, design) if spec.anchors is None else spec
+
+
+def with_population(design: Design) -> Design:
+    """A model of fixed persons, with a normal population in their place."""
+    return build_design(_with_random_persons(design), design.data, is_derived=True)
+
+
+def _on_own_scale(design: Design) -> Spec:
+    """The model with no anchors, and with a population of persons whose mean is 0."""
+    spec = _with_random_persons(design) if design.latent.has_fixed_persons else design.spec
+    return spec if spec.anchors is None else replace(_with_mean_zero(spec.as_stated(), design), anchors=None)
 
 
 def recalibration(design: Design) -> Design:
@@ -47,13 +64,22 @@ def recalibration(design: Design) -> Design:
     for name, parameter in design.items.parameters.items():
         if parameter.link is LOGIT and (known := design.predictors[name].known) is not None:
             fixed[name], formulas[name] = LOGIT.natural(NUMPY, known.reindex(design.items.having(name))), ITEMS
+    priors = {key: prior for key, prior in spec.priors.items() if key.startswith(("ability", "spread"))}
+    given = design.predictors["discrimination"].known
+    given = None if given is None else given.reindex(design.items.having("discrimination")).dropna()
+    if given is not None and given.nunique() > 1:
+        # Slopes that the new responses hardly show should fall back on the given ones, and not on their mean.
+        column = given.reindex(data.items).fillna(given.mean())
+        data = replace(data, item_table=data.item_table.assign(**{_GIVEN: column}))
+        formulas["discrimination"] = f"{quoted(_GIVEN)} + (1|item)"
+        priors[f"discrimination_coef[{_GIVEN}]"] = Prior("Normal", mu=1, sigma=0.01)
+        priors["discrimination_item_sd"] = Prior("Constant", value=_GROUP_SDS["discrimination"])
     if design.classes > 1:
         # Only the anchors are the same in all classes.
         data = data.subset(
             np.ones(len(data.persons), dtype=bool), ~design.predictors["easiness"].is_free(data.table("item"))
         )
         del formulas["membership"]
-    priors = {key: prior for key, prior in spec.priors.items() if key.startswith(("ability", "spread"))}
     spec = replace(spec, formulas=formulas, fixed=fixed, priors=priors, classes=1, shared=())
     return build_design(spec, data, is_derived=True)
 
@@ -100,27 +126,39 @@ def _with_ability_by_occasion(design: Design, by: str) -> str:
     return " + ".join(filter(None, [replace(formula, random=kept).text, f"(0 + {_as_labels(design, by)}|person)"]))
 
 
-def _mean_terms(design: Design, by: str) -> list[tuple[str, str]]:
-    data, traits = design.data, design.latent.traits
-    for term in (*design.predictors["ability"], *design.predictors["easiness"]):
+def _for_each_group(design: Design, by: str) -> str:
+    """The term that gives each group a value, in each trait."""
+    traits = design.latent.traits
+    return _as_labels(design, by) + (f":{quoted(traits.label)}" if traits is not None and traits.label != by else "")
+
+
+def _tells_groups_apart(design: Design, terms: Iterable[Term], by: str) -> bool:
+    """Whether some of these terms give each group its own value, as fixed effects of schools do for types of school."""
+    data = design.data
+    for term in terms:
         if term.variable in design.latent.variables or (term.grouping and "item" in term.grouping.columns):
             continue
-        # Fixed effects of schools, say, already give each type of school its mean.
-        factors = term.columns.intersection(term.encoding.levels) & design.person_columns
+        if term.grouping is None and not term.columns.issuperset(design.latent.trait_columns):
+            continue
+        columns = term.columns.intersection(term.encoding.example) & design.person_columns
+        factors = (name for name in columns if name in term.encoding.levels or data.column(name).nunique() == 2)
         if by in term.columns or any(is_nested(data.cells([name])[1], data.cells([by])[1]) for name in factors):
-            return []
-    by_trait = f":{quoted(traits.label)}" if traits is not None and traits.label != by else ""
-    return [("ability", _as_labels(design, by) + by_trait)]
+            return True
+    return False
+
+
+def _mean_terms(design: Design, by: str) -> list[tuple[str, str]]:
+    has_means = _tells_groups_apart(design, [*design.predictors["ability"], *design.predictors["easiness"]], by)
+    return [] if has_means else [("ability", _for_each_group(design, by))]
 
 
 def _spread_terms(design: Design, by: str) -> list[tuple[str, str]]:
     """Where the persons' SD is the unit, a group's spread is a factor on all its slopes, and is put there."""
-    slopes = design.predictors["discrimination"]
-    if by in design.predictors["spread"].columns or any(by in t.columns and t.grouping is None for t in slopes):
+    if _tells_groups_apart(design, [*design.predictors["spread"], *design.predictors["discrimination"]], by):
         return []
     if design.sd_is_unit and not design.items.has_signed_slopes:
-        return [("discrimination", _as_labels(design, by))]
-    return [("spread", _as_labels(design, by))] * (design.data.levels[by] == "person")
+        return [("discrimination", _for_each_group(design, by))]
+    return [("spread", _for_each_group(design, by))] * (design.data.levels[by] == "person")
 
 
 def _item_terms(design: Design, by: str) -> list[tuple[str, str]]:

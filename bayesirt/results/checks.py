@@ -12,10 +12,12 @@ from bayesirt.model.simulation import draw_scores, pick
 from bayesirt.model.values import taken
 from bayesirt.progress import with_progress
 from bayesirt.results.draws import Draws
+from bayesirt.results.fixed_persons import for_checking
 from bayesirt.results.items import chosen_items
 from bayesirt.results.joint import Joint
 from bayesirt.results.persons import conditioned
 from bayesirt.results.replicates import DRAWS, Compared, Draw, checked_rate, mean_squares
+from bayesirt.results.steering import STEERED, answers_steer
 from bayesirt.results.summaries import describe, interval, labelled
 
 MAX_PAIRED_ITEMS = 500
@@ -76,6 +78,7 @@ def dependence(
 
 def raw_scores(draws: Draws, alpha: float, ci_prob: float, seed: int | None) -> pd.DataFrame:
     """Replicates have new persons, so that the check tests the shape of the population too."""
+    has_population, draws = not draws.design.latent.has_fixed_persons, for_checking(draws)
     design, data, alpha = draws.design, draws.design.data, checked_rate(alpha)
     joint, rows, rng = (
         Joint.of(draws, DRAWS, seed),
@@ -94,9 +97,7 @@ def raw_scores(draws: Draws, alpha: float, ci_prob: float, seed: int | None) -> 
     replicated = []
     for sample in with_progress(range(len(joint)), "Replicating"):
         values, member = taken(joint.values, sample), joint.member[sample]
-        for block in (
-            block for block in design.effect_blocks if block.members[0].personal and not design.latent.has_fixed_persons
-        ):
+        for block in (block for block in design.effect_blocks if block.members[0].personal and has_population):
             (effects,) = block.members
             values |= block.from_standard(
                 values, rng.normal(size=(design.copies(effects), len(effects.levels), effects.width))
@@ -106,6 +107,8 @@ def raw_scores(draws: Draws, alpha: float, ci_prob: float, seed: int | None) -> 
         replicated.append(histogram(draw_scores(rows, values, member, rng)))
     observed, counts = histogram(data.score), np.array(replicated)
     p, (lower, upper) = Compared(observed, counts).p_values(least_scale=1.0), interval(counts, ci_prob)
+    note = STEERED if answers_steer(draws) else ""
+    p = np.where(bool(note), np.nan, p)
     found = {
         "observed": observed,
         "expected": counts.mean(axis=0),
@@ -113,5 +116,6 @@ def raw_scores(draws: Draws, alpha: float, ci_prob: float, seed: int | None) -> 
         "upper": upper,
         "p": p,
         "flagged": p < alpha,
+        "note": note and f"no p: {note}",
     }
     return labelled(pd.DataFrame(found).rename_axis("score"), ci_prob)

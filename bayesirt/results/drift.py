@@ -8,6 +8,7 @@ from scipy import special
 
 from bayesirt.errors import ModelError, listing
 from bayesirt.families.base import LOGIT
+from bayesirt.model.anchor_errors import OWN_ERROR, SHARED_ERROR
 from bayesirt.model.build import build_design
 from bayesirt.model.design import Design
 from bayesirt.model.predictors import discrimination_from, evaluate, item_predictors
@@ -24,15 +25,31 @@ _MAX_R_HAT = 1.1
 _COLUMNS = ["drift", "drift_sd", "log_slope_ratio", "log_slope_ratio_sd", "p_agrees"]
 
 
-def with_anchors_freed(design: Design, items: pd.Index) -> Design:
-    if design.spec.freed == tuple(items):
-        return design
-    return build_design(replace(design.spec, freed=tuple(items)), design.data)
+def with_anchors_checked(design: Design, cores: int | None) -> tuple[Design, Drift | None]:
+    """The design to fit, and what the check of its anchors found if one was called for."""
+    if design.spec.anchors is None:
+        return design, None
+    design = build_design(design.spec.as_stated(), design.data)
+    slopes = design.predictors["discrimination"]
+    has_uncertain_slopes = {SHARED_ERROR, OWN_ERROR} <= slopes.errors.keys() and not design.items.has_signed_slopes
+    if design.spec.keep_drifted and not has_uncertain_slopes:
+        return design, None
+    drift = find_drift(design, cores)
+    spec = design.spec if design.spec.keep_drifted else replace(design.spec, freed=tuple(drift.drifted))
+    if has_uncertain_slopes:
+        assert slopes.known is not None
+        # The new calibration corrects a given slope by the share of their difference that is the anchor's error.
+        variance = pd.Series(slopes.errors[OWN_ERROR].power(2).sum(axis=1), slopes.known.index).reindex(
+            drift.table.index
+        )
+        share = (variance / drift.table["log_slope_ratio_sd"] ** 2).clip(upper=1)
+        spec = replace(spec, slope_ratios=np.exp(share * drift.table["log_slope_ratio"]).dropna())
+    return build_design(spec, design.data), drift
 
 
 def find_drift(design: Design, cores: int | None = None) -> Drift:
     """It takes no seed, so that the same data always frees the same anchors."""
-    design, data = with_anchors_freed(design, pd.Index([])), design.data
+    data = design.data
     is_anchor = ~design.predictors["easiness"].is_free(data.table("item"))
     table = pd.DataFrame(np.nan, data.items[is_anchor], _COLUMNS).assign(has_drifted=False)
     is_judged = is_anchor & (data.counts("item") >= MIN_RESPONSES)
@@ -90,7 +107,7 @@ def _given_draws(design: Design, n_samples: int) -> Lines:
 
 def drift_notes(draws: Draws) -> list[str]:
     """What a fit must say of its anchors."""
-    if (drift := draws.record.drift) is None:
+    if (drift := draws.record.drift) is None or draws.design.spec.keep_drifted:
         return []
     if not len(freed := drift.drifted):
         return list(drift.doubts)

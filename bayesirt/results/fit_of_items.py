@@ -9,7 +9,9 @@ from bayesirt.data.labels import code_ids, combine
 from bayesirt.formula.encoding import require_columns
 from bayesirt.results import score_groups
 from bayesirt.results.draws import Draws
+from bayesirt.results.fixed_persons import for_checking
 from bayesirt.results.replicates import DRAWS, Compared, Draw, checked_rate, mean_squares
+from bayesirt.results.steering import STEERED, answers_steer
 from bayesirt.results.summaries import describe, labelled
 
 # An item is unrelated to the rest if it follows them by less than this share of what the typical item does.
@@ -46,8 +48,9 @@ class _Rest:
 
 
 def item_fit(draws: Draws, by: str, alpha: float, ci_prob: float, seed: int | None) -> pd.DataFrame:
-    design, data, alpha = draws.design, draws.design.data, checked_rate(alpha)
-    by = data.id_names.get(by, by)
+    data, alpha = draws.design.data, checked_rate(alpha)
+    draws, by = for_checking(draws), data.id_names.get(by, by)
+    design, is_steered = draws.design, answers_steer(draws)
     require_columns(data, [by], "by=")
     group, levels = (data.item, data.items) if by == "item" else code_ids(data.rows([by])[by], by)
     rest = _Rest(draws, group, len(levels))
@@ -74,6 +77,13 @@ def item_fit(draws: Draws, by: str, alpha: float, ci_prob: float, seed: int | No
             "and more score groups than parameters"
         )
         notes[f"no s_x2: {why}"] = table["s_x2"].isna()
+
+    if is_steered:
+        table[table.columns.intersection(["item_rest_expected", "item_rest_p", "s_x2", "s_x2_df", "s_x2_p"])] = np.nan
+        notes = {
+            "no responses": notes["no responses"],
+            f"infit and outfit only: {STEERED}": np.ones(len(table), dtype=bool),
+        }
 
     p = table.filter(regex="_p$")
     level, traits = alpha / (p.shape[1] + 1), design.item_traits if by == "item" else np.zeros(len(levels))

@@ -34,7 +34,7 @@ def population(design: Design, values: Values) -> Population:
     cell, rows = combine([table[name] for name in columns], len(table))
     cells = table.iloc[rows]
     frame = design.latent.by_trait(cells)
-    linears = ability.at(frame), spread.at(cells), design.predictors["membership"].at(cells)
+    linears = ability.at(frame), spread.at(frame), design.predictors["membership"].at(cells)
     parts = []
     for chunk in slices(n_samples, design.classes * len(frame)):
         part, shape = taken(values, chunk), (chunk.stop - chunk.start, design.classes)
@@ -49,7 +49,8 @@ def population(design: Design, values: Values) -> Population:
         centre = np.einsum("skc,skct->skt", weights, mean)
         apart = mean - centre[:, :, None]
         covariance = np.einsum("skc,skct,skcu->sktu", weights, apart, apart)
-        parts.append((centre, covariance, np.sqrt((weights * np.exp(2 * log_spread)).sum(axis=-1)), np.log(share)))
+        squares = np.einsum("skc,skct->skt", weights, np.exp(2 * log_spread).reshape(mean.shape))
+        parts.append((centre, covariance, np.sqrt(squares), np.log(share)))
     return Population(*map(np.concatenate, zip(*parts, strict=True)))
 
 

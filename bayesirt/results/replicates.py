@@ -12,6 +12,7 @@ from bayesirt.model.simulation import in_class, pick
 from bayesirt.model.values import taken
 from bayesirt.progress import with_progress
 from bayesirt.results.draws import Draws
+from bayesirt.results.fixed_persons import for_checking
 from bayesirt.results.joint import Joint
 
 DRAWS = 500
@@ -31,9 +32,10 @@ class Draw:
         return np.take_along_axis(self.points, scores[:, None], axis=1)[:, 0]
 
 
-def _replicates(draws: Draws, seed: int | None) -> Iterator[tuple[Draw, np.ndarray]]:
+def replicates(draws: Draws, seed: int | None, at_most: int = DRAWS) -> Iterator[tuple[Draw, np.ndarray]]:
     """For each draw, what the model expects of the same persons, and scores drawn from that."""
-    design, joint, rng = draws.design, Joint.of(draws, DRAWS, seed), draws.rng("checks", seed)
+    draws = for_checking(draws)
+    design, joint, rng = draws.design, Joint.of(draws, at_most, seed), draws.rng("checks", seed)
     rows, points = Rows.of_responses(design), design.data.points_table[design.data.item].astype(float)
     for sample in with_progress(range(len(joint)), "Replicating"):
         log_p = in_class(design, rows.log_probabilities(taken(joint.values, sample)), joint.member[sample])
@@ -52,7 +54,7 @@ class Compared(NamedTuple):
     def of(cls, draws: Draws, seed: int | None, statistic: Callable[[Draw, np.ndarray], np.ndarray]) -> "Compared":
         scores = draws.design.data.score
         with np.errstate(invalid="ignore", divide="ignore"):
-            pairs = [(statistic(draw, scores), statistic(draw, again)) for draw, again in _replicates(draws, seed)]
+            pairs = [(statistic(draw, scores), statistic(draw, again)) for draw, again in replicates(draws, seed)]
         return cls(*map(np.array, zip(*pairs, strict=True)))
 
     def parts(self) -> list["Compared"]:

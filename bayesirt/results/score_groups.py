@@ -92,7 +92,7 @@ def _chances(
     """Each item's chances ``[node, points]``, and the nodes' weights, over the population of every class."""
     assert design.latent.residual is not None
     prior, sds = population(design, values), design.latent.residual.sd_values(values)[..., trait]
-    sd = np.sqrt(((sds * prior.spread) ** 2 + prior.covariance[..., trait, trait]).mean(axis=0))
+    sd = np.sqrt(((sds * prior.spread[..., trait]) ** 2 + prior.covariance[..., trait, trait]).mean(axis=0))
     ability = prior.mean[..., trait].mean(axis=0) + _NODES[:, None] * sd
     weights = (np.exp(prior.log_share).mean(axis=0) * stats.norm.pdf(_NODES)[:, None]).ravel()
     rows = BlockRows(design.items, design.item_blocks[items])

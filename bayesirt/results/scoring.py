@@ -90,7 +90,7 @@ def _score(draws: Draws, new: Any, collateral: bool, ci_prob: float) -> pd.DataF
     # Persons who are alike in which schools are unseen, and in what scales those, have the same prior.
     columns = sorted(
         {name for term in unseen for name in term.encoding.example if name in table}
-        | design.predictors["spread"].columns
+        | design.predictors["spread"].columns.intersection(table)
     )
     is_stranger = np.any([np.zeros(len(table), dtype=bool), *unseen.values()], axis=0)
     kind, examples = combine(
@@ -140,8 +140,10 @@ def _with_unseen(design: Design, values: Values, terms: list[Term]) -> Populatio
         loadings = term.slopes(frame).toarray() @ block.factor(values)
         level = combine([frame[name] for name in term.grouping.columns], len(frame))[0]
         covariance += loadings @ np.swapaxes(loadings, -1, -2) * np.equal.outer(level, level)
-    spread = np.exp(evaluate(design.predictors["spread"].at(frame.iloc[:1]), values))[..., 0]
-    return Population(np.zeros(covariance.shape[:-1]), covariance, np.broadcast_to(spread, shape), np.zeros(shape))
+    spread = np.exp(evaluate(design.predictors["spread"].at(frame), values))
+    return Population(
+        np.zeros(covariance.shape[:-1]), covariance, np.broadcast_to(spread, covariance.shape[:-1]), np.zeros(shape)
+    )
 
 
 def _with_new_levels(design: Design, values: Values, draws: Draws, folded: list[Term]) -> tuple[Design, Values]:

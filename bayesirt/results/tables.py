@@ -75,14 +75,17 @@ def _sds(draws: Draws, effects: Effects) -> np.ndarray:
 def _spread_sds(draws: Draws, effects: Effects) -> dict[str, np.ndarray]:
     """The persons' SDs in each group of `spread`, where the groups are few."""
     spread, table = draws.design.predictors["spread"], draws.design.data.table("person")
-    columns = sorted(spread.columns)
+    columns = sorted(spread.columns.intersection(table))
     groups = table.iloc[combine([table[name] for name in columns], len(table))[1]][columns]
     if not spread or effects.name != RESIDUAL or len(groups) > _MAX_SPREAD_GROUPS:
         return {}
-    factors, sds = np.exp(evaluate(spread.at(groups), draws.values)), _sds(draws, effects)
+    factors, sds = np.exp(evaluate(spread.at(draws.design.latent.by_trait(groups)), draws.values)), _sds(draws, effects)
+    factors = np.broadcast_to(
+        factors.reshape(*factors.shape[:-1], len(groups), -1), (*factors.shape[:-1], len(groups), effects.width)
+    )
     where = [", ".join(f"{name}={value}" for name, value in row.items()) for row in groups.to_dict("records")]
     return {
-        f"{term} ({group})": sds[..., j] * factors[..., g]
+        f"{term} ({group})": sds[..., j] * factors[..., g, j]
         for j, term in enumerate(effects.labels)
         for g, group in enumerate(where)
     }

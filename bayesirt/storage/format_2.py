@@ -221,6 +221,7 @@ def write_model(design: Design) -> Document:
         "exact_anchors": spec.exact_anchors,
         "keep_drifted": spec.keep_drifted,
         "freed": encode(spec.freed),
+        "slope_ratios": encode(spec.slope_ratios),
         "given_priors": {key: _write_prior(prior) for key, prior in spec.priors.items()},
         "resolved_priors": {key: _write_prior(prior) for key, prior in design.priors.items()},
     }
@@ -240,6 +241,7 @@ def read_model(document: Document) -> Spec:
         exact_anchors=document.get("exact_anchors", document["anchors"] is not None),
         keep_drifted=document.get("keep_drifted", False),
         freed=tuple(decode(document.get("freed", []))),
+        slope_ratios=decode(document.get("slope_ratios")),
         classes=document["classes"],
         shared=tuple(document["shared"]),
         defaults=replace(DEFAULTS, recorded=resolved),

@@ -40,8 +40,8 @@ def _inputs(design: Design, arrays: Arrays) -> Document:
 
 
 def fingerprint(design: Design) -> str:
-    """A hash of a model with its data, whichever anchors a fit went on to free."""
-    arrays, design = Arrays(), replace(design, spec=replace(design.spec, freed=()))
+    """A hash of a model with its data, whatever a fit went on to find of its anchors."""
+    arrays, design = Arrays(), replace(design, spec=design.spec.as_stated())
     digest = hashlib.sha256(json.dumps(_inputs(design, arrays)).encode())
     for array in arrays.variables.values():
         digest.update(array.to_numpy().tobytes())

@@ -99,6 +99,20 @@ def measure_booklets(fit, truth):
         yield spares("item_fit", "booklets", fit.item_fit()["flagged"])
 
 
+def two_stages(rng):
+    """Those with four of the first six items right get the harder six, and the others the easier."""
+    things = items(rng, 18)
+    things["easiness"] += np.repeat([0, -1, 1], 6)
+    table = answered(rng, crossed(persons(rng, 800), things))
+    did_well = table["response"].where(table["item"] < 6).groupby(table["person"]).transform("sum") >= 4
+    return table[(table["item"] < 6) | ((table["item"] < 12) == did_well)], SimpleNamespace()
+
+
+def measure_two_stages(fit, truth):
+    for call in CHECKS:
+        yield spares(call, "a multistage test", getattr(fit, call)()["flagged"])
+
+
 def with_raters(data):
     return irt.graded(data, easiness="1 + (1|item) + (1|rater)", discrimination="1")
 
@@ -110,6 +124,7 @@ SCENARIOS = [
     Scenario("two_humps", "raw_scores", two_humps, irt.rasch, measure_two_humps),
     Scenario("raters", "item_fit dependence", raters, with_raters, measure_raters),
     Scenario("random_rater", "item_fit", random_rater, with_raters, measure_random_rater),
+    Scenario("two_stages", " ".join(CHECKS), two_stages, irt.rasch, measure_two_stages),
     Scenario("like_booklets", "Model.fit item_fit", partial(booklets, gap=0.0), irt.rasch, measure_booklets),
     Scenario("unlike_booklets", "Model.fit", partial(booklets, gap=1.0), irt.rasch, measure_booklets),
 ]

@@ -169,6 +169,8 @@ def fixed_persons(rng):
 def measure_fixed_persons(fit, truth):
     true = fit.persons()["ability"].corr(truth.theta) ** 2
     yield covers("reliability", "fixed persons", fit.reliability(ci_prob=WIDTH), true, "reliability")
+    for call in ("item_fit", "raw_scores"):
+        yield spares(call, "fixed persons", getattr(fit, call)()["flagged"])
 
 
 def testlets(rng):
@@ -221,6 +223,12 @@ SCENARIOS = [
     ),
     Scenario("classes", OF_CLASSES, classes, mixed_rasch, measure_classes),
     Scenario("one_class", "diagnose", one_class, mixed_rasch, measure_one_class),
-    Scenario("fixed_persons", "reliability", fixed_persons, rasch_with_fixed_persons, measure_fixed_persons),
+    Scenario(
+        "fixed_persons",
+        "reliability item_fit raw_scores",
+        fixed_persons,
+        rasch_with_fixed_persons,
+        measure_fixed_persons,
+    ),
     Scenario("testlets", "plot.information dependence", testlets, rasch_with_testlets, measure_testlets),
 ]

@@ -70,6 +70,8 @@ def measure_cohorts(first, truth):
     yield covers("items", "new items beside anchors", second.items(ci_prob=WIDTH)[15:], new, column)
     found = second.anchor_drift(WIDTH)
     yield covers("anchor_drift", "all anchors", found, truth.drift, "drift")
+    if truth.has_slopes:
+        yield covers("anchor_drift", "slope_ratio", found, 1, "slope_ratio")
     yield spares("anchor_drift", "sound anchors", found["freed"][is_sound])
     if not is_sound.all():
         yield finds("anchor_drift", "drifted anchors", found["freed"][~is_sound])
