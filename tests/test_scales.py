@@ -55,6 +55,7 @@ MODELS = {
     "traits": lambda: irt.graded(responses(rated(TABLE)), "(0 + kind|person)"),
     "rasch traits": lambda: irt.rasch(responses(TABLE), "gender + (0 + kind|person)", spread="gender"),
     "relabelled": lambda: irt.rasch(responses(TABLE.assign(male=1 * (TABLE["gender"] == "M"))), "male + (1|person)"),
+    "3pl": lambda: irt.three_pl(responses(TABLE)),
     "testlets": lambda: irt.partial_credit(responses(rated(TABLE)), "(1|person) + (1|person:target)"),
     "nominal": lambda: irt.nominal(responses(rated(TABLE))),
     "formats": lambda: irt.mixed_format(responses(TABLE), FORMATS),

@@ -23,6 +23,9 @@ _PERSONS = RandomPart(True, (), ("person",), True)
 # The SDs of an item's values in a group about its overall ones. They are fixed, and wide: an estimated one would be
 # small wherever most items are sound, and would pool the one that is not away.
 _GROUP_SDS = {"easiness": 1.0, "discrimination": 0.5}
+# Beside those, an estimated SD of the overall values can fall to 0. An item's asymptotes must be able to move its
+# overall values, or the sampler stalls, so for such items these are fixed too.
+_ITEM_SDS = {"easiness": 1.5, "discrimination": 0.4}
 
 
 def _with_mean_zero(spec: Spec, design: Design) -> Spec:
@@ -96,15 +99,22 @@ def with_items_by_group(design: Design, by: str) -> Design:
         formulas[name] = f"{formulas[name]} + {term}" if name in formulas else term
     if formulas != base.spec.formulas:
         base = build_design(replace(base.spec, formulas=formulas), base.data, is_derived=True)
-    sds = {
-        effects.sd_name: Prior("Constant", value=sd)
-        for name, sd in _GROUP_SDS.items()
-        for term in base.predictors[name]
-        for effects in base.effects
-        if effects.name == term.variable and term.columns == {"item", by} and effects.width == 1
-    }
+    sds = _fixed_sds(base, {"item", by}, _GROUP_SDS)
+    if any(its.link is LOGIT and base.predictors[name].terms for name, its in base.items.parameters.items()):
+        sds |= _fixed_sds(base, {"item"}, _ITEM_SDS)
     priors = {key: prior for key, prior in base.spec.priors.items() if key.partition("[")[0] not in sds} | sds
     return base if priors == base.spec.priors else build_design(replace(base.spec, priors=priors), base.data)
+
+
+def _fixed_sds(design: Design, columns: set[str], sds: dict[str, float]) -> dict[str, Prior]:
+    """Priors that fix the SD of each formula's intercepts for a grouping."""
+    return {
+        effects.sd_name: Prior("Constant", value=sd)
+        for name, sd in sds.items()
+        for term in design.predictors[name]
+        for effects in design.effects
+        if effects.name == term.variable and term.columns == columns and effects.width == 1
+    }
 
 
 def _as_labels(design: Design, by: str) -> str:

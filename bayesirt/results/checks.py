@@ -51,16 +51,16 @@ def dependence(
     column = np.full(len(data.items), -1)
     column[chosen] = np.arange(len(chosen))
     rows = np.flatnonzero(column[data.item] >= 0)
-    cell, shape = data.person[rows] * np.int64(len(chosen)) + column[data.item[rows]], (len(data.persons), len(chosen))
-    repeats = np.bincount(cell, minlength=shape[0] * shape[1])
-    answered, share = (repeats > 0).astype(np.float32).reshape(shape), 1 / repeats[cell]
+    places = data.person[rows] * np.int64(len(chosen)) + column[data.item[rows]]
+    places, cell, repeats = np.unique(places, return_inverse=True, return_counts=True)
+    answered, residuals = np.zeros((2, len(data.persons), len(chosen)), dtype=np.float32)
+    answered.flat[places] = 1
     together = answered.T @ answered
     first, second = np.nonzero(np.triu(together > 0, 1))
 
     def statistic(draw: Draw, scores: np.ndarray) -> np.ndarray:
         """Among those who answered both items. A person's repeated responses count by their mean."""
-        residuals = np.bincount(cell, (draw.points_of(scores) - draw.mean)[rows] * share, len(repeats))
-        residuals = residuals.astype(np.float32).reshape(shape)
+        residuals.put(places, np.bincount(cell, (draw.points_of(scores) - draw.mean)[rows]) / repeats)
         sums = residuals.T @ answered
         means = sums / together
         products, squares = residuals.T @ residuals - sums * means.T, (residuals**2).T @ answered - sums * means

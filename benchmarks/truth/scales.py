@@ -25,6 +25,11 @@ def two_groups(rng, n_items, easier=(), gap=0.0, sds=(1.0, 1.0), has_slopes=Fals
     return answered(rng, rows), truth
 
 
+def with_guessing(rng):
+    table, truth = two_groups(rng, 12, easier=[1.5], gap=0.5, has_slopes=True)
+    return table.assign(response=table["response"] | (rng.random(len(table)) < 0.2)), truth
+
+
 def occasions(rng):
     """The same 400 persons twice: they gain 0.5 and spread out, and the first item becomes 1.0 easier."""
     first = persons(rng, 400, group=0)
@@ -105,6 +110,7 @@ SCENARIOS = [
     dif("dif_in_slope", irt.two_pl, n_items=12, gap=0.5, slopes=(2.5, 0.2)),
     dif("unlike_sds", n_items=12, sds=(0.8, 2.0)),
     dif("unlike_sds_2pl", irt.two_pl, n_items=12, gap=0.5, sds=(0.8, 2.0), easier=[1.2]),
+    Scenario("dif_3pl", "dif", with_guessing, irt.three_pl, measure_dif),
     Scenario("dif_over_time", "dif", occasions, with_change, measure_dif),
     anchored("anchors_from_100", irt.two_pl, n_first=100, n_second=3000),
     anchored("anchors_graded", irt.graded, n_first=200, n_second=400, steps=(1.0, -1.0)),
