@@ -28,8 +28,7 @@ class Given:
     @classmethod
     def of(cls, spec: Spec, items: Items) -> "Given":
         stated = {} if spec.anchors is None else anchored_quantities(spec.anchors, items)
-        has_errors = spec.anchors is not None and not spec.exact_anchors
-        errors = stated_errors(spec.anchors, items) if has_errors else {}  # type: ignore[arg-type]
+        errors = {} if spec.anchors is None or spec.exact_anchors else stated_errors(spec.anchors, items)
         for name, fixed in spec.fixed.items():
             stated[name] = pd.Series(stated.get(name, np.nan), items.ids).fillna(fixed).to_numpy(float)
         for name, parameter in list(items.parameters.items())[1:]:

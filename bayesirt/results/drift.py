@@ -8,6 +8,7 @@ from scipy import special
 
 from bayesirt.errors import ModelError, listing
 from bayesirt.families.base import LOGIT
+from bayesirt.formula.terms import Predictor
 from bayesirt.model.anchor_errors import OWN_ERROR, SHARED_ERROR
 from bayesirt.model.build import build_design
 from bayesirt.model.design import Design
@@ -35,16 +36,20 @@ def with_anchors_checked(design: Design, cores: int | None) -> tuple[Design, Dri
     if design.spec.keep_drifted and not has_uncertain_slopes:
         return design, None
     drift = find_drift(design, cores)
-    spec = design.spec if design.spec.keep_drifted else replace(design.spec, freed=tuple(drift.drifted))
-    if has_uncertain_slopes:
-        assert slopes.known is not None
-        # The new calibration corrects a given slope by the share of their difference that is the anchor's error.
-        variance = pd.Series(slopes.errors[OWN_ERROR].power(2).sum(axis=1), slopes.known.index).reindex(
-            drift.table.index
-        )
-        share = (variance / drift.table["log_slope_ratio_sd"] ** 2).clip(upper=1)
-        spec = replace(spec, slope_ratios=np.exp(share * drift.table["log_slope_ratio"]).dropna())
+    spec = replace(
+        design.spec,
+        freed=() if design.spec.keep_drifted else tuple(drift.drifted),
+        slope_ratios=_likely_slope_ratios(slopes, drift.table) if has_uncertain_slopes else None,
+    )
     return build_design(spec, design.data), drift
+
+
+def _likely_slope_ratios(slopes: Predictor, found: pd.DataFrame) -> pd.Series:
+    """The new calibration corrects a given slope by the share of their difference that is the anchor's own error."""
+    assert slopes.known is not None
+    variance = pd.Series(slopes.errors[OWN_ERROR].power(2).sum(axis=1), slopes.known.index)
+    share = (variance.reindex(found.index) / found["log_slope_ratio_sd"] ** 2).clip(upper=1)
+    return (share * found["log_slope_ratio"]).dropna().map(np.exp)
 
 
 def find_drift(design: Design, cores: int | None = None) -> Drift:
@@ -62,7 +67,7 @@ def find_drift(design: Design, cores: int | None = None) -> Drift:
     draws = Draws.of(free, run(free, Request(400, 200, chains=2, cores=cores, progressbar=False, seed=0)))
     if not draws.record.finished:
         raise KeyboardInterrupt
-    if not draws.diagnosis.table["r_hat"].max() <= _MAX_R_HAT:
+    if not draws.diagnosis.table["r_hat"].filter(regex=r"^(easiness|discrimination)\[").max() <= _MAX_R_HAT:
         return Drift(table, ("The anchors could not be checked for drift: the new data alone do not determine them.",))
     values, doubts = draws.flat(), []
     new, old = item_predictors(free, values), _given_draws(design, count(values))

@@ -61,9 +61,8 @@ def item_fit(draws: Draws, by: str, alpha: float, ci_prob: float, seed: int | No
     infit, outfit, item_rest = Compared.of(draws, seed, statistic).parts()
     table = describe(infit.observed, ci_prob, "infit").assign(infit_p=infit.p_values())
     # One surprising answer can make outfit as large as one likes.
-    table = table.join(describe(outfit.observed, ci_prob, "outfit")).assign(
-        outfit_p=outfit.p_values(least_scale=np.inf)
-    )
+    outfit_p = outfit.p_values(least_scale=np.inf)
+    table = table.join(describe(outfit.observed, ci_prob, "outfit")).assign(outfit_p=outfit_p)
     expected = np.ma.masked_invalid(item_rest.replicated).mean(axis=0).filled(np.nan)
     table = table.assign(item_rest=item_rest.observed[0], item_rest_expected=expected, item_rest_p=item_rest.p_values())
     notes = {
