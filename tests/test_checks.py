@@ -137,7 +137,7 @@ def test_booklets_are_found_with_or_without_their_column(omitted):
     table = long_table(300, 12).sample(frac=1 - omitted, random_state=0)
     assert booklets_of(responses(table)) is None
     table["form"] = table["person"].str[1:].astype(int) % 3
-    table = table[table["target"] != table["form"]]
+    table = table[table["target"] != table["form"]].assign(unused=lambda t: t["gender"].replace("F", "#DIV/0!"))
     named, unnamed = booklets_of(responses(table)), booklets_of(responses(table.drop(columns="form")))
     assert (named.column, unnamed.column) == ("form", None)
     assert len(set(zip(named.of_person, unnamed.of_person, strict=True))) == 3

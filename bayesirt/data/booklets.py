@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesirt.data.labels import code_ids, distinct_sets
+from bayesirt.data.labels import distinct_sets
 from bayesirt.data.responses import Responses
 
 MAX_BOOKLETS = 100
@@ -51,7 +51,7 @@ def _from_columns(data: Responses, cells: sparse.csr_array) -> Iterator[Booklets
     for name, column in data.person_table.items():
         if column.hasnans or not 2 <= column.nunique() <= min(MAX_BOOKLETS, len(column) // _MIN_PERSONS):
             continue
-        booklet, labels = code_ids(column, str(name))
+        booklet, labels = pd.factorize(column, sort=True)
         counts = (sparse.eye_array(len(labels), format="csr")[booklet].T @ cells).toarray()
         items = counts >= _MIN_ANSWERED * np.bincount(booklet)[:, None]
         if counts[~items].sum() <= _MAX_STRAY * counts.sum():

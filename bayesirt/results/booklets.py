@@ -12,6 +12,7 @@ from bayesirt.formula.expressions import quoted
 from bayesirt.formula.terms import one_hot
 from bayesirt.results.draws import Draws
 from bayesirt.results.joint import Joint
+from bayesirt.sampling.run import INACCURATE
 
 _DRAWS = 40
 _LEVEL = 0.01  # posterior means vary less than the effects do, so false alarms are far rarer than this
@@ -21,6 +22,8 @@ _MIN_GAP = 0.1  # in SDs of ability
 def unlike_booklets(draws: Draws) -> list[str]:
     """A note with the formula to add, if they clearly differ."""
     design = draws.design
+    if not draws.record.finished or INACCURATE in draws.diagnosis.problems:
+        return []  # this must neither delay nor endanger the return of such draws as there are
     if not design.latent.has_population or (booklets := booklets_of(design.data)) is None:
         return []
     if not _differ(Joint.of(draws, _DRAWS), booklets):
