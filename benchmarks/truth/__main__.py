@@ -21,7 +21,9 @@ def main() -> None:
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         for name in arguments.scenarios or SCENARIOS:
             study, folder = SCENARIOS[name].study(), f"{arguments.output}/{name}"
-            results = study.run(arguments.replications, folder, executor=pool, progressbar=False)
+            results = study.run(
+                arguments.replications * SCENARIOS[name].times, folder, executor=pool, progressbar=False
+            )
             n_failed = (results.runs["status"] == "failed").sum()
             check(
                 not n_failed, f"{name}: {n_failed} replications failed; {results.runs['seconds'].sum():.0f} CPU seconds"

@@ -69,6 +69,7 @@ class Scenario:
     simulate: Callable[[np.random.Generator], tuple[pd.DataFrame, SimpleNamespace]]
     build: Callable[[irt.Responses], irt.Model]
     measure: Callable[[irt.Fit, SimpleNamespace], Iterable[Claim]]
+    times: int = 1  # the usual number of replications
 
     def study(self) -> irt.Study:
         with silenced(irt.DataWarning):

@@ -1,6 +1,7 @@
 """Comparisons across scales: DIF, anchors and linking."""
 
 import io
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -105,7 +106,8 @@ def anchored(name, builder, **design):
 
 
 SCENARIOS = [
-    dif("dif_1_of_40", n_items=40, easier=[0.8]),
+    # One item a data set gives its bias and power only roughly.
+    replace(dif("dif_1_of_40", n_items=40, easier=[0.8]), times=4),
     dif("dif_5_of_15", n_items=15, easier=[-1.8] * 5),
     dif("dif_in_slope", irt.two_pl, n_items=12, gap=0.5, slopes=(2.5, 0.2)),
     dif("unlike_sds", n_items=12, sds=(0.8, 2.0)),
