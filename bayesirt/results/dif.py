@@ -23,7 +23,6 @@ from bayesirt.results.draws import Draws
 from bayesirt.results.items import chosen_items
 from bayesirt.results.summaries import describe, labelled
 from bayesirt.sampling.record import Request
-from bayesirt.sampling.run import run
 
 MAX_GROUPS = 20
 _DRAWS = 4000
@@ -91,15 +90,11 @@ def refit(draws: Draws, by: str, request: Request) -> Draws:
 
 
 def _fitted(design: Design, by: str, request: Request) -> Draws:
-    sampled = run(design, request)
-    if not sampled.record.finished:
-        raise KeyboardInterrupt
+    draws = Draws.of_whole_run(design, request)
     note = (
         f"Every item is free to differ by {by}, so only priors determine the terms for {by}. Take the gap from dif()."
     )
-    return Draws.of(
-        design, sampled._replace(diagnosis=replace(sampled.diagnosis, notes=[*sampled.diagnosis.notes, note]))
-    )
+    return replace(draws, diagnosis=replace(draws.diagnosis, notes=[*draws.diagnosis.notes, note]))
 
 
 def dif(draws: Draws, by: str, criterion: Criterion, ci_prob: float, request: Request) -> pd.DataFrame:

@@ -16,8 +16,8 @@ from bayesirt.model.naming import Named
 from bayesirt.model.simulation import pick
 from bayesirt.model.values import Values, flattened
 from bayesirt.sampling.diagnostics import Diagnosis
-from bayesirt.sampling.record import Record
-from bayesirt.sampling.run import Sampled
+from bayesirt.sampling.record import Record, Request
+from bayesirt.sampling.run import Sampled, run
 from bayesirt.sampling.textbook import free_draws
 
 # Past both limits only a thinned set of the integrated persons' draws is made; their summaries use all draws.
@@ -64,6 +64,14 @@ class Draws:
             sampled.extra,
             persons.get(RESIDUAL) if is_integrated else None,
         )
+
+    @classmethod
+    def of_whole_run(cls, design: Design, request: Request) -> "Draws":
+        """A fit that another call needs. Ctrl-C stops that call, rather than leave it a part of the draws."""
+        sampled = run(design, request)
+        if not sampled.record.finished:
+            raise KeyboardInterrupt
+        return cls.of(design, sampled)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -19,7 +19,6 @@ from bayesirt.results.agreement import Lines, compare
 from bayesirt.results.draws import Draws
 from bayesirt.results.summaries import labelled
 from bayesirt.sampling.record import Drift, Request
-from bayesirt.sampling.run import run
 
 MIN_RESPONSES = 20  # for an anchor to be judged
 _MAX_R_HAT = 1.1
@@ -64,9 +63,7 @@ def find_drift(design: Design, cores: int | None = None) -> Drift:
         return Drift(table, ())
 
     free = recalibration(design)
-    draws = Draws.of(free, run(free, Request(400, 200, chains=2, cores=cores, progressbar=False, seed=0)))
-    if not draws.record.finished:
-        raise KeyboardInterrupt
+    draws = Draws.of_whole_run(free, Request(400, 200, chains=2, cores=cores, progressbar=False, seed=0))
     if not draws.diagnosis.table["r_hat"].filter(regex=r"^(easiness|discrimination)\[").max() <= _MAX_R_HAT:
         return Drift(table, ("The anchors could not be checked for drift: the new data alone do not determine them.",))
     values, doubts = draws.flat(), []

@@ -2,7 +2,6 @@
 
 from bayesirt.model.variants import with_population
 from bayesirt.results.draws import Draws
-from bayesirt.sampling.run import run
 
 # With this many responses a person, the prior adds under 1% to a mean square.
 _LONG_TEST = 200
@@ -18,9 +17,6 @@ def for_checking(draws: Draws) -> Draws:
     if not draws.design.latent.has_fixed_persons or len(data) >= _LONG_TEST * len(data.persons):
         return draws
     if "population" not in draws.cache:
-        design = with_population(draws.design)
-        sampled = run(design, draws.record.request_with({"progressbar": False}))
-        if not sampled.record.finished:
-            raise KeyboardInterrupt
-        draws.cache["population"] = Draws.of(design, sampled)
+        request = draws.record.request_with({"progressbar": False})
+        draws.cache["population"] = Draws.of_whole_run(with_population(draws.design), request)
     return draws.cache["population"]
