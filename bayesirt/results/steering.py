@@ -21,6 +21,12 @@ _MAX_ITEMS = 300  # the most answered ones are looked at
 
 def answers_steer(draws: Draws) -> bool:
     """Whether, among those who answered some item, its residual correlates with having answered another."""
+    if "steered" not in draws.cache:
+        draws.cache["steered"] = _answers_steer(draws)
+    return draws.cache["steered"]
+
+
+def _answers_steer(draws: Draws) -> bool:
     data = draws.design.data
     chosen = np.argsort(-data.counts("item"), kind="stable")[:_MAX_ITEMS]
     given = answered(data).sign()[:, chosen]
