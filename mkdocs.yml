@@ -11,6 +11,7 @@ nav:
   - mixtures.md
   - ordinal.md
   - formats.md
+  - traits.md
   - scales.md
   - results.md
   - diagnostics.md

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
         three_pl,
         two_pl,
     )
-    from bayesirt.api.fit import Fit, compare, link, load
+    from bayesirt.api.fit import Fit
+    from bayesirt.api.fits import compare, link, load
     from bayesirt.api.model import Model
     from bayesirt.data.files import read_responses
     from bayesirt.data.responses import Responses
@@ -65,9 +66,9 @@ _HOMES = {
     "Prior": "model.priors",
     "Responses": "data.responses",
     "Study": "studies.study",
-    "compare": "api.fit",
-    "link": "api.fit",
-    "load": "api.fit",
+    "compare": "api.fits",
+    "link": "api.fits",
+    "load": "api.fits",
     "read_responses": "data.files",
 }
 

@@ -21,6 +21,7 @@ _TABLES = ("coefficients", "variances", "items", "persons", "diagnostics")
 _NOT_CSV = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".sav", ".dta", ".json", ".jsonl", ".tsv", ".gz", ".nc")
 _CLASS_TABLES = ("classes", "class_shares", "class_differences")
 _ANCHOR_TABLES = ("anchor_drift",)
+_TRAIT_TABLES = ("loadings", "omega")
 
 
 def _file_or_stdout(text: str) -> Path:
@@ -126,7 +127,11 @@ def _fit(arguments: argparse.Namespace) -> "irt.Fit":
     )
     is_checked = model.design.spec.anchors is not None and not model.design.spec.keep_drifted
     names = _TABLES + _CLASS_TABLES * (model.design.classes > 1) + _ANCHOR_TABLES * is_checked
-    derived = [folder / _REPORT, *(folder / f"{name}.csv" for name in _TABLES + _CLASS_TABLES + _ANCHOR_TABLES)]
+    names += _TRAIT_TABLES * bool(model.design.latent.scales.any())
+    derived = [
+        folder / _REPORT,
+        *(folder / f"{name}.csv" for name in _TABLES + _CLASS_TABLES + _ANCHOR_TABLES + _TRAIT_TABLES),
+    ]
     inputs = [arguments.spec, arguments.data, *spec.files]
     _protect(inputs, [folder / f"{name}.csv" for name in names])
     earlier = [

@@ -116,6 +116,8 @@ def jit(function: Any = None, *, fastmath: bool | set[str] = False, **options: A
 fast = partial(jit, fastmath={"nnan", "nsz", "arcp", "contract", "reassoc"})
 # For inner loops that allocate nothing. Numba would else count references to each array, atomically, in every pass.
 inner = partial(fast, _nrt=False)
+# For a function that returns views, which must count references as its caller does.
+view = partial(fast, inline="always")
 
 
 def c_function(signature: Any, function: Callable[..., Any]) -> Any:

@@ -18,6 +18,7 @@ __all__ = [
     "dif",
     "information",
     "item_curves",
+    "loadings",
     "variances",
     "wright_map",
 ]
@@ -116,6 +117,23 @@ def wright_map(fit: Fit, items: Iterable[Hashable] | None = None) -> Figure:
     matplotlib.figure.Figure
     """
     return estimates.wright_map(fit.draws, items)
+
+
+def loadings(fit: Fit, items: Iterable[Hashable] | None = None, *, ci_prob: float | None = None) -> Figure:
+    """Each item's standardised loading on each of its traits.
+
+    Parameters
+    ----------
+    fit : Fit
+    items : list, optional
+        Which items, in which order. By default all, trait by trait.
+    ci_prob : float, optional
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    return estimates.loadings(fit.draws, items, level(ci_prob))
 
 
 def dif(fit: Fit | pd.DataFrame, by: str | None = None, **options: Any) -> Figure:

@@ -1,4 +1,4 @@
-"""The benchmark's models and data. All are simulated but `timss` and `rw_lltm`."""
+"""The benchmark's models and data. All are simulated but those of TIMSS, `rw_lltm` and `bfi`."""
 
 import numpy as np
 import pandas as pd
@@ -6,17 +6,18 @@ import pandas as pd
 import bayesirt as irt
 from bayesirt import datasets
 from benchmarks.common import real_data
+from benchmarks.truth.simulated import answered, crossed, items, persons
 
 
-def simulated(builder, persons, items: int, categories: int = 2, **formulas: str) -> irt.Model:
+def simulated(builder, people, n_items: int, categories: int = 2, **formulas: str) -> irt.Model:
     """Items and persons from ordinary populations."""
     rng = np.random.default_rng(0)
-    source = builder(irt.Responses.design(persons, items, categories=categories), **formulas)
+    source = builder(irt.Responses.design(people, n_items, categories=categories), **formulas)
     steps = np.linspace(1.8, -1.8, categories - 1) if categories > 2 else 0
     truth = {
-        "easiness": np.squeeze(rng.normal(size=(items, 1)) + steps),
-        "discrimination": rng.lognormal(0.1, 0.3, items),
-        "guessing": rng.beta(10, 40, items),
+        "easiness": np.squeeze(rng.normal(size=(n_items, 1)) + steps),
+        "discrimination": rng.lognormal(0.1, 0.3, n_items),
+        "guessing": rng.beta(10, 40, n_items),
         "ability_person_sd": 1,
         "ability_school_sd": 0.4,
     }
@@ -34,16 +35,35 @@ def mixed_2pl() -> irt.Model:
     return irt.mixture(irt.two_pl(data), membership="z80")
 
 
-def with_schools(persons: int) -> irt.Model:
-    return simulated(irt.rasch, pd.DataFrame({"school": np.arange(persons) // 100}), 50, ability="(1|school/person)")
+def with_schools(n_persons: int) -> irt.Model:
+    return simulated(irt.rasch, pd.DataFrame({"school": np.arange(n_persons) // 100}), 50, ability="(1|school/person)")
 
 
 def sparse_bank() -> irt.Model:
     rng = np.random.default_rng(0)
-    items = np.concatenate([rng.choice(2000, 20, replace=False) for _ in range(50_000)])
-    pairs = pd.DataFrame({"person": np.arange(50_000).repeat(20), "item": items})
+    given = np.concatenate([rng.choice(2000, 20, replace=False) for _ in range(50_000)])
+    pairs = pd.DataFrame({"person": np.arange(50_000).repeat(20), "item": given})
     source = irt.rasch(irt.Responses.design(range(50_000), range(2000), pairs=pairs))
     return irt.rasch(source.simulate(1, {"easiness_coef": 0, "easiness_item_sd": 1, "ability_person_sd": 1}).data)
+
+
+def five_traits() -> irt.Model:
+    data = irt.Responses.from_long(datasets.bfi(), reverse=datasets.BFI_REVERSED)
+    return irt.graded(data, "(0 + subscale|person)")
+
+
+def with_testlets() -> irt.Model:
+    rng, things = np.random.default_rng(0), items(np.random.default_rng(1), 28, True, testlet=np.arange(28) // 4)
+    rows = crossed(persons(rng, 1000), things)
+    rows["theta"] += rng.normal(0, 0.6, (1000, 7)).repeat(4, axis=1).ravel()
+    return irt.two_pl(irt.Responses.from_long(answered(rng, rows)), "(1|person) + (1|person:testlet)")
+
+
+def with_covariate_by_response() -> irt.Model:
+    rng = np.random.default_rng(0)
+    rows = crossed(persons(rng, 1200), items(rng, 25, has_slopes=True)).assign(x=rng.normal(size=30_000))
+    rows["easiness"] += 0.4 * rows["x"]
+    return irt.two_pl(irt.Responses.from_long(answered(rng, rows)), easiness="x + (1|item)")
 
 
 SPEED = {
@@ -54,6 +74,12 @@ SPEED = {
     "mixed_2pl": mixed_2pl,
     "timss": lambda: irt.rasch(real_data("timss2011_math.csv.gz"), "(1|school/person)", "1 + (1|target/item)"),
     "rw_lltm": lambda: irt.rasch(real_data("verbagg.csv"), "(1 + mode|person)", "btype + situ + mode"),
+}
+TRAITS = {
+    "bfi": five_traits,
+    "timss_domains": lambda: irt.two_pl(real_data("timss2011_math.csv.gz"), "(0 + content|person)"),
+    "testlets": with_testlets,
+    "by_response": with_covariate_by_response,
 }
 SCALE = {
     "schools_1k": lambda: with_schools(1000),

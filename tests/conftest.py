@@ -48,7 +48,7 @@ def two_pl_fit():
 
 @pytest.fixture(scope="session")
 def traits_fit():
-    """Graded items on two traits that correlate 0.5, sampled with explicit persons."""
+    """Graded items on two traits that correlate 0.5."""
     table = long_table(250, 8, slopes=1.8, school_sd=0)
     other = np.random.default_rng(5).normal(size=250).repeat(8)
     table["theta"] = np.where(table["kind"] == "a", table["theta"], 0.5 * table["theta"] + 0.75**0.5 * other)

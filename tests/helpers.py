@@ -6,8 +6,8 @@ import xarray as xr
 from scipy.special import expit
 
 import bayesirt as irt
+from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.model import naming
-from bayesirt.model.latent import RESIDUAL
 from bayesirt.results.draws import Draws
 from bayesirt.sampling.diagnostics import diagnose
 from bayesirt.sampling.record import Record, versions
@@ -83,8 +83,10 @@ def fit_at(model, parameters, draws=8):
 
 def _fit_of(design, values):
     shape, rng = next(iter(values.values())).shape[:2], np.random.default_rng(0)
-    path = "integrated" if design.latent.is_one_number else "explicit"
-    values = {name: value for name, value in values.items() if name != RESIDUAL or path == "explicit"}
+    path = "explicit" if obstacle_to_integration(design) else "integrated"
+    values = {
+        name: value for name, value in values.items() if name not in design.latent.variables or path == "explicit"
+    }
     flags = {name: (("chain", "draw"), np.zeros(shape, bool)) for name in ("diverging", "reached_max_treedepth")}
     statistics = xr.Dataset(flags | {"energy": (("chain", "draw"), rng.normal(size=shape))})
     record = Record(path, "", 1, "nutpie", 0, 0.8, 0.0, True, (), {}, versions("nutpie"))

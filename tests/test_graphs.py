@@ -10,12 +10,16 @@ from pymc.blocking import DictToArrayBijection, RaveledVars
 from scipy import special
 
 import bayesirt as irt
+from bayesirt.families.arrays import NUMPY
 from bayesirt.marginal.fast.nodes import Grid
 from bayesirt.marginal.rules import SharedGrid
+from bayesirt.model import naming
+from bayesirt.model.predictors import log_class_priors
 from bayesirt.sampling import bridge
 from bayesirt.sampling.tuned import PARAMETERS, Tuning, tuned_graph
 from tests.helpers import long_table, rated, responses, stand_in_fit
 from tests.test_kernels import by_enumeration, observed, point
+from tests.test_own_nodes import on_product_grid, several
 
 TABLE = long_table(40, 5, schools=4)
 
@@ -81,7 +85,7 @@ def test_both_graphs_have_one_density_for_the_same_parameters(interpreted, monke
     """With explicit persons the two graphs differ by a change of variables alone."""
     monkeypatch.setattr("bayesirt.sampling.whitening.factorise._MAX_DENSE", 12 if name == "large blocks" else 500)
     model = EXPLICIT[name](responses(long_table(6, 5, seed=2, schools=2)))
-    tuning = Tuning.of(model.design)
+    tuning = Tuning.of(model.design, needs_persons=True)
     assert (tuning.curves is not None) == name.startswith("curved")
     names = [*model.design.variables, *(e.sd_name for e in model.design.effects if e.estimated.any())]
     names += [block.cor_name for block in model.design.effect_blocks if block.correlation]
@@ -118,6 +122,26 @@ def test_the_integrated_graph_holds_the_marginal_likelihood(interpreted):
     p = special.expit((2 * TABLE["response"].to_numpy() - 1) * (mean.to_numpy() + sd * z[:, None]))
     assert found == pytest.approx(np.log(weights / weights.sum() @ p.reshape(100, 40, 5).prod(axis=2)).sum(), abs=1e-4)
     assert graph.named_vars_to_dims["easiness"] == ("item",)
+
+
+@pytest.mark.parametrize("name", ["graded, signed", "4pl, crossed", "mixed growth", "mixed testlets"])
+def test_with_several_effects_both_graphs_hold_the_definitions_likelihood(interpreted, name):
+    model, rng = several(name), np.random.default_rng(0)
+    design, found = model.design, []
+    for graph in (model.to_pymc(), model.to_pymc(integrate=False)):
+        names = [name for name in naming.variable_dims(design) if name in graph.named_vars]
+        likelihood = graph["log_likelihood"] if "log_likelihood" in graph.named_vars else graph.logp(graph["response"])
+        outputs = graph.replace_rvs_by_values([likelihood, *(graph[name] for name in names)])
+        start = {name: rng.normal(0, 0.3, np.shape(value)) for name, value in graph.initial_point().items()}
+        value, *named = graph.compile_fn(outputs, inputs=graph.value_vars, on_unused_input="ignore")(start)
+        found.append((value, naming.unnamed(design, dict(zip(names, named, strict=True)), ())))
+    (tuned, at_tuned), (textbook, values) = found
+    assert tuned == pytest.approx(
+        special.logsumexp(on_product_grid(design, at_tuned, 15)[0], axis=(0, 1)).sum(), abs=0.3
+    )
+    joint = observed(design, values) @ np.eye(len(design.data.persons))[design.data.person]
+    joint += log_class_priors(design, values, NUMPY, design.data.table("person"))
+    assert textbook == pytest.approx(special.logsumexp(joint, axis=0).sum())
 
 
 def test_the_textbook_mixture_sums_the_class_out(interpreted):

@@ -22,9 +22,8 @@ from bayesirt.families.arrays import NUMPY
 from bayesirt.marginal.fast import lanes
 from bayesirt.marginal.fast.interpolated import MAX_ERROR
 from bayesirt.marginal.fast.nodes import Grid
-from bayesirt.marginal.persons import integrate_persons
+from bayesirt.marginal.persons import draw_persons, integrate_persons
 from bayesirt.marginal.rules import SampledPersons, SharedGrid, rule_for
-from bayesirt.marginal.several import integrate_several
 from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.predictors import Rows, log_class_priors
 from tests.helpers import long_table, rated, responses, stand_in_fit
@@ -99,7 +98,7 @@ def by_enumeration(design, values, sds):
 
 def split(likelihood, x):
     vector = likelihood.vector
-    sds = np.exp(x[vector.n_parameters :]) if vector.n_log_sds else np.array(vector.design.latent.residual.sds)
+    sds = np.exp(x[vector.n_parameters :]) if vector.n_scales else np.array(vector.design.latent.residual.sds)
     return vector.values(x[: vector.n_parameters]), sds
 
 
@@ -207,7 +206,8 @@ def test_the_likelihood_at_mirts_estimates(reference_data, name, builder, expect
 
 
 @pytest.mark.parametrize("name", ["rasch, person terms in easiness", "2pl, anchored", "graded", "mixed rasch"])
-def test_the_person_integral_equals_enumeration(name):
+def test_the_person_integral_equals_enumeration(name, monkeypatch):
+    monkeypatch.setattr("bayesirt.marginal.rules.MIN_RESPONSES_PER_CELL", 1e-9)
     design = build(name)
     likelihood = SharedGrid.of(design)
     values, sds = split(likelihood, point(likelihood, 2, 0.5))
@@ -220,7 +220,7 @@ def test_the_person_integral_equals_enumeration(name):
         key: np.broadcast_to(value, (3000, *value.shape))
         for key, value in (values | {"ability_person_sd": sds[:, None]}).items()
     }
-    ((_, found),) = integrate_persons(design, draws, np.random.default_rng(0))
+    ((_, found),) = integrate_persons(design, draws)
     np.testing.assert_allclose(found.log_likelihood[0], special.logsumexp(joint, axis=(0, 1)), atol=1e-6)
     np.testing.assert_allclose(
         found.membership[0], special.softmax(special.logsumexp(joint, axis=0), axis=0), atol=1e-6
@@ -228,29 +228,10 @@ def test_the_person_integral_equals_enumeration(name):
     np.testing.assert_allclose(found.variance[0], variance, atol=1e-5)
     np.testing.assert_allclose(found.quantile.mean(axis=0), found.mean[0], atol=0.01)
     np.testing.assert_allclose(found.quantile.var(axis=0), variance, rtol=0.02)
-    standard = (found.residuals - mean) / np.sqrt(variance)
+    residuals = draw_persons(design, draws, np.random.default_rng(0))[0][RESIDUAL]
+    standard = (residuals - mean) / np.sqrt(variance)
     assert (standard.mean(), standard.std()) == pytest.approx((0, 1), abs=0.012)
-    assert len(np.unique(found.residuals[:, 0, 0])) == 3000
-
-
-def test_importance_sampling_equals_a_two_dimensional_grid():
-    design = build("graded traits", persons=12)
-    vector = rule_for(design).vector
-    values = vector.values(np.random.default_rng(0).normal(0, 0.4, vector.size))
-    axis = np.linspace(-6, 6, 61)
-    grid = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
-    joint = observed(design, values | {RESIDUAL: np.tile(grid, 12)[:, None]})[:, 0] @ np.eye(12)[design.data.person]
-    joint += stats.multivariate_normal(cov=[[1, 0.6], [0.6, 1]]).logpdf(grid)[:, None] + 2 * np.log(0.2)
-
-    draws = {
-        key: np.broadcast_to(value, (300, *value.shape))
-        for key, value in (values | {"ability_person_cor": np.array([[0.6]])}).items()
-    }
-    found = integrate_several(design, draws, np.random.default_rng(0), None)
-    np.testing.assert_allclose(found.log_likelihood.mean(axis=0), special.logsumexp(joint, axis=0), atol=0.005)
-    np.testing.assert_allclose(
-        found.residuals.mean(axis=0).reshape(12, 2), special.softmax(joint, axis=0).T @ grid, atol=0.2
-    )
+    assert len(np.unique(residuals[:, 0, 0])) == 3000
 
 
 def test_the_vectorisable_exp_and_log():
@@ -303,6 +284,10 @@ for design in (build("mixed formats"), build("2pl"), interpolated):
     assert np.isfinite(rule(point(rule, 0))[0])
 for name in ("formats", "2pl"):
     rule = SampledPersons.of(build(name))
+    assert np.isfinite(rule(point(rule, 0))[0])
+from tests.test_own_nodes import OwnNodes, several
+for name in ("formats", "4pl, crossed", "mixed testlets", "effect on easiness"):
+    rule = OwnNodes.of(several(name).design)
     assert np.isfinite(rule(point(rule, 0))[0])
 with pytest.raises(IndexError):
     numba.njit(lambda x: lanes.sum_of(lanes.load(x, 1)))(np.zeros(lanes.WIDTH))

@@ -67,8 +67,8 @@ def test_a_model_that_is_not_identified_names_its_terms(builder, formulas, messa
         (("age + (1|school/person)", "1 + (1 + gender|item)"), "integrated"),
         (("(1|person)", "age + (1|item) + (1|school)"), "integrated"),
         (("(1|person)", "position + (1|item)"), "integrated"),
-        (("(1|person)", "seconds + (1|item)"), "explicit"),
-        (("(1 + kind|person)",), "explicit"),
+        (("(1|person)", "seconds + (1|item)"), "integrated"),
+        (("(1|school)",), "explicit"),
     ],
 )
 def test_the_summary_gives_the_path(formulas, path):
@@ -196,7 +196,7 @@ def test_bad_anchors(anchors, message):
 
 def test_arguments_of_the_wrong_type():
     ratings = responses(rated(TABLE))
-    for keywords in ({"discrimination": None}, {"anchors": 3}, {"priors": 1}):
+    for keywords in ({"discrimination": 1.5}, {"anchors": 3}, {"priors": 1}):
         with pytest.raises(irt.ModelError, match=next(iter(keywords))):
             irt.graded(ratings, **keywords)
     with pytest.raises(irt.ModelError, match="shared"):
@@ -207,7 +207,7 @@ def test_what_a_mixture_takes():
     base = irt.rasch(DATA)
     assert irt.mixture(base, classes=1, membership="gender") is base
     with pytest.raises(irt.ModelError, match="integrated out"):
-        irt.mixture(irt.rasch(DATA, "(1 + kind|person)"))
+        irt.mixture(irt.two_pl(DATA, discrimination="1 + (1|person)"))
     with pytest.raises(irt.ModelError, match="kind varies within"):
         irt.mixture(base, membership="kind")
     with pytest.raises(irt.ModelError, match="shared= names 'discrimination'"):

@@ -12,6 +12,7 @@ from bayesirt.formula.syntax import parse
 from bayesirt.model.predictors import item_predictors
 from bayesirt.model.variants import recalibration, with_items_by_group
 from bayesirt.results.agreement import Lines, compare
+from bayesirt.results.drift import find_drift
 from tests.helpers import fit_at, fitted, long_table, rated, responses, stand_in_fit
 
 TABLE = long_table(60, 6)
@@ -170,6 +171,17 @@ def test_anchors_of_any_model_can_be_calibrated_anew():
         assert design.predictors["guessing"].known["i3"] == pytest.approx(
             anchored.design.predictors["guessing"].known["i3"]
         )
+
+
+def test_slopes_that_the_new_responses_hardly_show_are_no_drift():
+    slopes = np.tile([0.4, 2.5], 5)
+    bank = pd.DataFrame(
+        {"easiness": np.linspace(-1.5, 1.5, 10), "discrimination": slopes}, [f"i{n + 1}" for n in range(10)]
+    )
+    found = find_drift(irt.two_pl(responses(long_table(40, 10, slopes=slopes, school_sd=0)), anchors=bank).design).table
+    # Pooled about their mean, the flat items would seem steeper than they were, and the steep ones flatter.
+    assert abs(found["log_slope_ratio"][::2].mean() - found["log_slope_ratio"][1::2].mean()) < 0.5
+    assert not found["has_drifted"].any()
 
 
 def test_rasch_anchors_keep_their_unit_in_a_2pl(rasch_fit):

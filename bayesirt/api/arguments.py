@@ -11,6 +11,7 @@ import pandas as pd
 from bayesirt.api.fit import Fit
 from bayesirt.data import names
 from bayesirt.data.codes import listed
+from bayesirt.data.labels import code_ids
 from bayesirt.data.responses import Responses
 from bayesirt.errors import ConvergenceWarning, DataError, ModelError, listing, warn
 from bayesirt.families import FAMILIES
@@ -18,13 +19,15 @@ from bayesirt.families.base import DISCRIMINATION, EASINESS, Parameter
 from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.model.anchor_table import anchor_table
 from bayesirt.model.design import Design
+from bayesirt.model.formula_terms import MAX_CORRELATED
 from bayesirt.model.items import parameters_of
-from bayesirt.model.spec import ITEMS, PERSONS, Spec
+from bayesirt.model.spec import ITEMS, PERSONS, SIGNED_ITEMS, Spec
 
 MAX_CLASSES = 20
 ITEM_PARAMETERS = parameters_of(FAMILIES.values())
 FORMULAS = ("ability", *ITEM_PARAMETERS, "spread", "membership")
-_OTHERS = ("families", "priors", "anchors", "exact_anchors", "keep_drifted", "classes", "shared")
+_FLAGS = ("correlated", "signed", "exact_anchors", "keep_drifted")
+_OTHERS = ("families", "traits", "priors", "anchors", *_FLAGS, "classes", "shared")
 
 
 def require_responses(data: Any) -> None:
@@ -41,11 +44,20 @@ def changed(spec: Spec, data: Responses, arguments: Mapping[str, Any]) -> Spec:
     if not isinstance(families, str):
         families = _by_item(pd.Series(families), data.items, "families").to_dict()
     anchors = arguments.get("anchors", spec.anchors)
-    flags = {name: arguments.get(name, getattr(spec, name)) for name in ("exact_anchors", "keep_drifted")}
+    flags = {name: arguments.get(name, getattr(spec, name)) for name in _FLAGS}
     if wrong := [name for name, flag in flags.items() if not isinstance(flag, bool | np.bool_)]:
         raise ModelError(f"{listing(wrong)} must be True or False.")
+    traits = _traits(arguments["traits"], data) if "traits" in arguments else _kept_traits(spec, data)
+    if traits is None and not arguments.get("correlated", True):
+        raise ModelError("correlated=False is about the traits of traits=. In a formula, write || for it.")
+    given = {name: value for name, value in arguments.items() if name in FORMULAS}
+    if flags["signed"] != spec.signed and spec.formulas.get(DISCRIMINATION.name) == _default_slopes(spec.signed):
+        given.setdefault(DISCRIMINATION.name, _default_slopes(bool(flags["signed"])))
     spec = replace(
         spec.as_stated(),
+        traits=traits,
+        correlated=bool(flags["correlated"]) or traits is None,
+        signed=bool(flags["signed"]),
         exact_anchors=bool(flags["exact_anchors"]),
         keep_drifted=bool(flags["keep_drifted"]),
         families=families,
@@ -54,7 +66,53 @@ def changed(spec: Spec, data: Responses, arguments: Mapping[str, Any]) -> Spec:
         classes=_classes(arguments.get("classes", spec.classes)),
         shared=tuple(listed(arguments.get("shared", spec.shared))),
     )
-    return _with_formulas(spec, data, {name: value for name, value in arguments.items() if name in FORMULAS})
+    return _with_formulas(spec, data, given)
+
+
+def _default_slopes(is_signed: bool) -> str:
+    return SIGNED_ITEMS if is_signed else ITEMS
+
+
+def _traits(given: Any, data: Responses) -> dict[Hashable, tuple[Hashable, ...]] | None:
+    """Each trait's items, spelled as in the data."""
+    if given is None:
+        return None
+    if isinstance(given, str):
+        column = _item_column(given, data.item_table, "traits")
+        given = {name: data.items[column == name] for name in code_ids(data.item_table[given], "trait")[1]}
+    if not isinstance(given, Mapping):
+        raise ModelError(
+            f"traits= takes a dict such as {{'A': [items], ...}}, or the name of an item column, not {given!r}."
+        )
+    known = data.items.tolist()
+    found = {name: names.require(known, listed(members), "items, in traits=,") for name, members in given.items()}
+    for name, at in found.items():
+        if len(twice := data.items[np.bincount(at, minlength=len(known)) > 1]):
+            raise ModelError(f"The trait {name} lists the items {listing(twice)} twice.")
+    return _whole({name: tuple(known[position] for position in at) for name, at in found.items()}, data)
+
+
+def _kept_traits(spec: Spec, data: Responses) -> dict[Hashable, tuple[Hashable, ...]] | None:
+    """Those of an earlier model, less any items that the data lacks."""
+    if spec.traits is None:
+        return None
+    known = data.items.tolist()
+    found = {name: names.find(known, list(members)) for name, members in spec.traits.items()}
+    return _whole({name: tuple(known[position] for position in at[at >= 0]) for name, at in found.items()}, data)
+
+
+def _whole(traits: dict[Hashable, tuple[Hashable, ...]], data: Responses) -> dict[Hashable, tuple[Hashable, ...]]:
+    if not 2 <= len(traits) <= MAX_CORRELATED:
+        raise ModelError(f"traits= needs from 2 to {MAX_CORRELATED} traits, not {len(traits)}.")
+    if not any(all(isinstance(name, kind) for name in traits) for kind in (str, Integral)):
+        raise ModelError(f"The traits' names must be all text or all whole numbers, not {listing(map(repr, traits))}.")
+    if empty := [name for name, members in traits.items() if not members]:
+        raise ModelError(f"The traits {listing(empty)} have no items.")
+    if len(loose := data.items[~data.items.isin([item for members in traits.values() for item in members])]):
+        raise ModelError(
+            f"The items {listing(loose, 10)} are on no trait. List them in traits=, or .drop(items=...) them."
+        )
+    return traits
 
 
 def _as_table(anchors: Any) -> Any:
@@ -75,6 +133,8 @@ def _with_formulas(spec: Spec, data: Responses, given: Mapping[str, Any]) -> Spe
     formulas = {"ability": stated["ability"]}
     # A family without discriminations gains them from a formula, where its builder takes one.
     may_gain = isinstance(spec.families, str) and FAMILIES[spec.families].categories != "binary"
+    if may_gain and spec.signed and stated.get(DISCRIMINATION.name) is None:
+        stated[DISCRIMINATION.name] = SIGNED_ITEMS
     if may_gain and stated.get(DISCRIMINATION.name) is not None:
         formulas[DISCRIMINATION.name] = stated[DISCRIMINATION.name]
     families = replace(spec, formulas=formulas).families_of(data.items)
@@ -82,6 +142,8 @@ def _with_formulas(spec: Spec, data: Responses, given: Mapping[str, Any]) -> Spe
     formulas, fixed = {"ability": stated["ability"]}, {}
     for name, parameter in parameters_of(dict.fromkeys(families)).items():
         value = stated.get(name, ITEMS)
+        if name == DISCRIMINATION.name and stated.get(name) is None:
+            value = _default_slopes(spec.signed)
         if isinstance(value, str) or name in (EASINESS.name, DISCRIMINATION.name):
             formulas[name] = value
             continue
@@ -89,6 +151,8 @@ def _with_formulas(spec: Spec, data: Responses, given: Mapping[str, Any]) -> Spe
         fixed[name] = _fixed(parameter, value, items)
         if np.any(np.isnan(fixed[name])):
             formulas[name] = spec.formulas.get(name, ITEMS)
+    if spec.signed and DISCRIMINATION.name not in formulas:
+        raise ModelError("signed=True needs discriminations, and these items have none. Use two_pl, or reverse=.")
     if stated.get("spread") is not None:
         formulas["spread"] = stated["spread"]
     if spec.classes > 1:
@@ -136,9 +200,9 @@ def _families(given: Any, data: Responses) -> dict[Hashable, str]:
     return dict(zip(data.items.tolist(), found, strict=True))
 
 
-def _item_column(name: str, table: pd.DataFrame) -> pd.Series:
+def _item_column(name: str, table: pd.DataFrame, argument: str = "families") -> pd.Series:
     if name not in table:
-        raise ModelError(f"families= names the item column {name!r}; the items have {listing(table) or 'none'}.")
+        raise ModelError(f"{argument}= names the item column {name!r}; the items have {listing(table) or 'none'}.")
     return table[name].astype(object)
 
 

@@ -16,11 +16,16 @@ from bayesirt.model.priors import Prior
 from bayesirt.model.spec import ITEMS, PERSONS, Spec
 
 type Priors = Mapping[str, Prior] | None
+type Traits = Mapping[Hashable, Iterable[Hashable]] | str | None
 type Anchors = Fit | pd.DataFrame | None
 
 
 def _anchoring(anchors: Anchors, exact_anchors: bool, keep_drifted: bool) -> dict[str, Any]:
     return {"anchors": anchors, "exact_anchors": exact_anchors, "keep_drifted": keep_drifted}
+
+
+def _measuring(traits: Traits, correlated: bool, signed: bool = False) -> dict[str, Any]:
+    return {"traits": traits, "correlated": correlated, "signed": signed}
 
 
 def _model(family: str, data: Responses, **arguments: Any) -> Model:
@@ -34,6 +39,8 @@ def rasch(
     ability: str = PERSONS,
     easiness: str = ITEMS,
     *,
+    traits: Traits = None,
+    correlated: bool = True,
     spread: str | None = None,
     priors: Priors = None,
     anchors: Anchors = None,
@@ -47,6 +54,11 @@ def rasch(
     data : Responses
     ability, easiness : str
         Formulas in lme4's notation. Easiness holds the intercept.
+    traits : dict or str, optional
+        Each trait's items, as in ``{"A": [...], "B": [...]}``, where an item may be on several; or the name of an item
+        column. Whatever describes persons in `ability` and `spread` then gets a value on each trait.
+    correlated : bool
+        False makes those traits independent. With one trait that has all the items, that is the bifactor model.
     spread : str, optional
         Person covariates for the log of the persons' SD, such as ``"gender"``.
     priors : dict of str to Prior, optional
@@ -77,6 +89,7 @@ def rasch(
         easiness=easiness,
         spread=spread,
         priors=priors,
+        **_measuring(traits, correlated),
         **_anchoring(anchors, exact_anchors, keep_drifted),
     )
 
@@ -85,8 +98,11 @@ def two_pl(
     data: Responses,
     ability: str = PERSONS,
     easiness: str = ITEMS,
-    discrimination: str = ITEMS,
+    discrimination: str | None = None,
     *,
+    traits: Traits = None,
+    correlated: bool = True,
+    signed: bool = False,
     spread: str | None = None,
     priors: Priors = None,
     anchors: Anchors = None,
@@ -97,26 +113,40 @@ def two_pl(
 
     Parameters
     ----------
-    data, ability, easiness, spread, priors, anchors, exact_anchors, keep_drifted
+    data, ability, easiness, traits, correlated, spread, priors, anchors, exact_anchors, keep_drifted
         As in `rasch`.
-    discrimination : str
-        A formula for its logarithm. The persons' residual SD is 1 unless anchors set the scale.
+    discrimination : str, optional
+        A formula for its logarithm, by default ``"1 + (1|item)"``. The persons' residual SD is 1 unless anchors set
+        the scale. An item has a slope on each of its traits, and its discrimination is the length of their vector.
+    signed : bool
+        True lets slopes be negative, and each trait then points the way of most of its items. The formula is then for
+        the discrimination itself, and by default ``"0 + (1|item)"``.
 
     Returns
     -------
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("two_pl", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
+    return _model(
+        "two_pl",
+        data,
+        **formulas,
+        priors=priors,
+        **_measuring(traits, correlated, signed),
+        **_anchoring(anchors, exact_anchors, keep_drifted),
+    )
 
 
 def three_pl(
     data: Responses,
     ability: str = PERSONS,
     easiness: str = ITEMS,
-    discrimination: str = ITEMS,
+    discrimination: str | None = None,
     guessing: str | float | pd.Series = ITEMS,
     *,
+    traits: Traits = None,
+    correlated: bool = True,
+    signed: bool = False,
     spread: str | None = None,
     priors: Priors = None,
     anchors: Anchors = None,
@@ -127,8 +157,10 @@ def three_pl(
 
     Parameters
     ----------
-    data, ability, easiness, discrimination, spread, priors, anchors, exact_anchors, keep_drifted
+    data, ability, easiness, discrimination, traits, correlated, signed, spread, priors
         As in `two_pl`.
+    anchors, exact_anchors, keep_drifted
+        As in `rasch`.
     guessing : str, float or pandas.Series
         A formula for its logit, or a probability that fixes it, or one for each item. Items whose
         entry is NaN are estimated.
@@ -144,6 +176,7 @@ def three_pl(
         **formulas,
         guessing=guessing,
         priors=priors,
+        **_measuring(traits, correlated, signed),
         **_anchoring(anchors, exact_anchors, keep_drifted),
     )
 
@@ -152,10 +185,13 @@ def four_pl(
     data: Responses,
     ability: str = PERSONS,
     easiness: str = ITEMS,
-    discrimination: str = ITEMS,
+    discrimination: str | None = None,
     guessing: str | float | pd.Series = ITEMS,
     ceiling: str | float | pd.Series = ITEMS,
     *,
+    traits: Traits = None,
+    correlated: bool = True,
+    signed: bool = False,
     spread: str | None = None,
     priors: Priors = None,
     anchors: Anchors = None,
@@ -166,8 +202,10 @@ def four_pl(
 
     Parameters
     ----------
-    data, ability, easiness, discrimination, guessing, spread, priors, anchors, exact_anchors, keep_drifted
+    data, ability, easiness, discrimination, guessing, traits, correlated, signed, spread, priors
         As in `three_pl`.
+    anchors, exact_anchors, keep_drifted
+        As in `rasch`.
     ceiling : str, float or pandas.Series
         The upper asymptote, given as `guessing` is.
 
@@ -183,6 +221,7 @@ def four_pl(
         guessing=guessing,
         ceiling=ceiling,
         priors=priors,
+        **_measuring(traits, correlated, signed),
         **_anchoring(anchors, exact_anchors, keep_drifted),
     )
 
@@ -191,8 +230,11 @@ def graded(
     data: Responses,
     ability: str = PERSONS,
     easiness: str = ITEMS,
-    discrimination: str = ITEMS,
+    discrimination: str | None = None,
     *,
+    traits: Traits = None,
+    correlated: bool = True,
+    signed: bool = False,
     spread: str | None = None,
     priors: Priors = None,
     anchors: Anchors = None,
@@ -203,7 +245,7 @@ def graded(
 
     Parameters
     ----------
-    data, ability, discrimination, spread, priors, anchors, exact_anchors, keep_drifted
+    data, ability, discrimination, traits, correlated, signed, spread, priors, anchors, exact_anchors, keep_drifted
         As in `two_pl`.
     easiness : str
         A formula for the mean of an item's steps. The gaps between the steps are free for each item.
@@ -213,7 +255,14 @@ def graded(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("graded", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
+    return _model(
+        "graded",
+        data,
+        **formulas,
+        priors=priors,
+        **_measuring(traits, correlated, signed),
+        **_anchoring(anchors, exact_anchors, keep_drifted),
+    )
 
 
 def partial_credit(
@@ -222,6 +271,9 @@ def partial_credit(
     easiness: str = ITEMS,
     discrimination: str | None = None,
     *,
+    traits: Traits = None,
+    correlated: bool = True,
+    signed: bool = False,
     spread: str | None = None,
     priors: Priors = None,
     anchors: Anchors = None,
@@ -232,7 +284,7 @@ def partial_credit(
 
     Parameters
     ----------
-    data, ability, easiness, spread, priors, anchors, exact_anchors, keep_drifted
+    data, ability, easiness, traits, correlated, signed, spread, priors, anchors, exact_anchors, keep_drifted
         As in `graded`.
     discrimination : str, optional
         A formula for its logarithm, such as ``"1 + (1|item)"``, gives the generalised model.
@@ -242,7 +294,14 @@ def partial_credit(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("partial_credit", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
+    return _model(
+        "partial_credit",
+        data,
+        **formulas,
+        priors=priors,
+        **_measuring(traits, correlated, signed),
+        **_anchoring(anchors, exact_anchors, keep_drifted),
+    )
 
 
 def rating_scale(
@@ -251,6 +310,9 @@ def rating_scale(
     easiness: str = ITEMS,
     discrimination: str | None = None,
     *,
+    traits: Traits = None,
+    correlated: bool = True,
+    signed: bool = False,
     spread: str | None = None,
     priors: Priors = None,
     anchors: Anchors = None,
@@ -261,23 +323,35 @@ def rating_scale(
 
     Parameters
     ----------
-    data, ability, easiness, discrimination, spread, priors, anchors, exact_anchors, keep_drifted
+    data, ability, easiness, discrimination, traits, correlated, signed, spread, priors
         As in `partial_credit`.
+    anchors, exact_anchors, keep_drifted
+        As in `rasch`.
 
     Returns
     -------
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("rating_scale", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
+    return _model(
+        "rating_scale",
+        data,
+        **formulas,
+        priors=priors,
+        **_measuring(traits, correlated, signed),
+        **_anchoring(anchors, exact_anchors, keep_drifted),
+    )
 
 
 def nominal(
     data: Responses,
     ability: str = PERSONS,
     easiness: str = ITEMS,
-    discrimination: str = ITEMS,
+    discrimination: str | None = None,
     *,
+    traits: Traits = None,
+    correlated: bool = True,
+    signed: bool = False,
     spread: str | None = None,
     priors: Priors = None,
     anchors: Anchors = None,
@@ -291,9 +365,9 @@ def nominal(
 
     Parameters
     ----------
-    data, ability, spread, priors, anchors, exact_anchors, keep_drifted
-        As in `rasch`.
-    easiness, discrimination : str
+    data, ability, traits, correlated, signed, spread, priors, anchors, exact_anchors, keep_drifted
+        As in `two_pl`.
+    easiness, discrimination : str, optional
         Formulas for the log odds of the reference against the average other option, which are
         ``discrimination * ability + easiness``. Discrimination may be negative, so it has no logarithm.
 
@@ -302,7 +376,14 @@ def nominal(
     Model
     """
     formulas = {"ability": ability, "easiness": easiness, "discrimination": discrimination, "spread": spread}
-    return _model("nominal", data, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted))
+    return _model(
+        "nominal",
+        data,
+        **formulas,
+        priors=priors,
+        **_measuring(traits, correlated, signed),
+        **_anchoring(anchors, exact_anchors, keep_drifted),
+    )
 
 
 def mixed_format(
@@ -311,6 +392,9 @@ def mixed_format(
     ability: str = PERSONS,
     easiness: str = ITEMS,
     *,
+    traits: Traits = None,
+    correlated: bool = True,
+    signed: bool = False,
     spread: str | None = None,
     priors: Priors = None,
     anchors: Anchors = None,
@@ -322,8 +406,8 @@ def mixed_format(
 
     Parameters
     ----------
-    data, ability, easiness, spread, priors, anchors, exact_anchors, keep_drifted
-        As in `rasch`.
+    data, ability, easiness, traits, correlated, signed, spread, priors, anchors, exact_anchors, keep_drifted
+        As in `two_pl`.
     families : dict or str
         Each item's family; or the name of an item column that holds it; or a dict by the values of an
         item column, such as ``{"MC": "three_pl", "CR": "graded"}``. A family is named as its builder,
@@ -338,7 +422,13 @@ def mixed_format(
     """
     formulas = {"ability": ability, "easiness": easiness, "spread": spread, **parameters}
     return _model(
-        "", data, families=families, **formulas, priors=priors, **_anchoring(anchors, exact_anchors, keep_drifted)
+        "",
+        data,
+        families=families,
+        **formulas,
+        priors=priors,
+        **_measuring(traits, correlated, signed),
+        **_anchoring(anchors, exact_anchors, keep_drifted),
     )
 
 
@@ -350,7 +440,7 @@ def mixture(
     Parameters
     ----------
     base : Model
-        Any model with one person effect.
+        Any model whose persons can be integrated out.
     classes : int
         How many. With 1, `base` comes back as it is.
     membership : str

@@ -11,6 +11,7 @@ import xarray as xr
 from bayesirt.data.responses import Responses
 from bayesirt.errors import ModelError
 from bayesirt.results import (
+    change,
     checks,
     description,
     dif,
@@ -18,7 +19,7 @@ from bayesirt.results import (
     fit_of_items,
     groups,
     joint,
-    linking,
+    loadings,
     loo,
     mixture,
     predict,
@@ -176,9 +177,64 @@ class Fit(Summarised):
             Each parameter's mean (the median for `difficulty` and thresholds) with `_sd`, `_lower` and
             `_upper`, and `n_responses`. Step k of an ordinal item leads up to `category_k`, and the slope and
             intercept k of a nominal one are those of `option_k`. What an item's family lacks is blank. The
-            columns ``error_...`` hold the items' joint error, for use as anchors.
+            columns ``error_...`` hold the items' joint error, for use as anchors. For an item on several traits,
+            `discrimination` is the length of its vector of slopes, which are in `loadings`.
         """
         return items_table(self.draws, items, by, level(ci_prob))
+
+    def loadings(self, ci_prob: float | None = None) -> pd.DataFrame:
+        """Each item's slope on each of its traits.
+
+        Parameters
+        ----------
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by `item` and `trait`: `discrimination`, and `loading`, which is standardised as in factor
+            analysis, each with `_sd`, `_lower` and `_upper`; and `p_negative` where slopes may be negative.
+        """
+        return loadings.loadings(self.draws, level(ci_prob))
+
+    def omega(self, ci_prob: float | None = None) -> pd.DataFrame:
+        """How much of the sum of each trait's items is common variance, from the standardised loadings.
+
+        Like those, it is about the continuous responses behind the categories. For that of scores see `reliability`.
+
+        Parameters
+        ----------
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by `trait`: `omega`, the share of the sum's variance that is not noise. Where items also have other
+            traits or testlets, `omega_hierarchical` is the share that this trait explains, and `ecv` its share of the
+            items' common variance. Each has `_sd`, `_lower` and `_upper`.
+        """
+        return loadings.omega(self.draws, level(ci_prob))
+
+    def change(
+        self, by: str, start: Hashable | None = None, end: Hashable | None = None, *, ci_prob: float | None = None
+    ) -> pd.DataFrame:
+        """Each person's ability on one occasion, less that on another.
+
+        Parameters
+        ----------
+        by : str
+            The column of occasions, such as ``"wave"``.
+        start, end : optional
+            By default its first value and its last.
+        ci_prob : float, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            `change` with `_sd`, `_lower` and `_upper`; `p_positive`; and the numbers of responses, `n_start` and
+            `n_end`. With several traits there is a set for each, ``change_<trait>``.
+        """
+        return change.change(self.draws, by, start, end, level(ci_prob))
 
     def persons(self, *, collateral: bool = True, ci_prob: float | None = None) -> pd.DataFrame:
         """The persons' abilities, with their covariate and school effects.
@@ -192,8 +248,8 @@ class Fit(Summarised):
         Returns
         -------
         pandas.DataFrame
-            `ability` with `_sd`, `_lower` and `_upper`, and `n_responses`. With several traits there is
-            a set for each, ``ability_<trait>``; in a mixture, for each class, `ability_1`, `ability_2`, ...
+            `ability` with `_sd`, `_lower` and `_upper`, and `n_responses`. With several traits or occasions there
+            is a set for each, ``ability_<trait>``; in a mixture each name then ends in the class's number.
             The columns' name and ``attrs["conditioned_on"]`` give the variables that the table conditions on.
         """
         return scoring.persons(self.draws, collateral, level(ci_prob)).loc[:, :"n_responses"]  # type: ignore[misc]
@@ -636,80 +692,3 @@ class Fit(Summarised):
             found[f"Classes ({width})"] = self.class_shares(ci_prob)
         facts = description.fit_facts(self.draws)
         return Summary(description.title(self.draws.design), facts, found)
-
-
-def load(path: str | Path) -> Fit:
-    """Open a saved fit, without sampling.
-
-    Parameters
-    ----------
-    path : str or pathlib.Path
-
-    Returns
-    -------
-    Fit
-
-    Raises
-    ------
-    DataError
-        If the file is damaged, is not a saved fit, or comes from a newer release.
-    """
-    return Fit(netcdf.load(path))
-
-
-def link(
-    old: Fit,
-    new: Fit,
-    method: str = "stocking_lord",
-    *,
-    items: Iterable[Hashable] | None = None,
-    weights: str = "normal",
-    ci_prob: float | None = None,
-) -> linking.Link:
-    """Put a fit on the scale of another that has some of the same items.
-
-    Parameters
-    ----------
-    old, new : Fit
-        Separate fits, each with one trait and no classes.
-    method : {"stocking_lord", "haebara", "mean_mean", "mean_sigma"}
-        Match the common items' expected total score, their curves one by one, or their parameters' moments.
-    items : list, optional
-        The items to link by. By default all common ones, less any that have drifted against the others.
-    weights : {"normal", "uniform"}
-        Of the 81 abilities from -4 to 4 on the old scale at which curves are matched.
-    ci_prob : float, optional
-
-    Returns
-    -------
-    Link
-        Without discriminations its slope is 1.
-    """
-    if not (isinstance(old, Fit) and isinstance(new, Fit)):
-        raise ModelError("link() takes two fits. To put new data on the scale of a table of items, use anchors=.")
-    return linking.link(old.draws, new.draws, method, items, weights, level(ci_prob))
-
-
-def compare(fits: Mapping[str, Fit], unit: str = "person") -> pd.DataFrame:
-    """Compare fits of the same responses by leave-one-out cross-validation.
-
-    Parameters
-    ----------
-    fits : dict of str to Fit
-    unit : {"person", "response"}
-        As in `Fit.loo`.
-
-    Returns
-    -------
-    pandas.DataFrame
-        ArviZ's comparison, best first, with each fit's `max_pareto_k`, whether it `converged`, and a
-        `note` where models differ only in what leaving out a person hardly tests.
-
-    Raises
-    ------
-    DataError
-        If the fits are of different responses.
-    """
-    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
-        raise ModelError("compare() takes two fits or more, by name: {'rasch': fit1, '2pl': fit2}.")
-    return loo.compare({name: fit.draws for name, fit in fits.items()}, unit)

@@ -112,7 +112,11 @@ class Model(Summarised):
         pymc.Model
         """
         if integrate:
-            graph = tuned_graph(Tuning.of(self._answered(), self._needs_persons, keeps_mode=True), guarded=True)
+            if (tuning := Tuning.of(self._answered(), self._needs_persons, keeps_mode=True)) is None:
+                raise ModelError(
+                    "Items on several traits have no tuned graph with sampled persons. Give integrate=False."
+                )
+            graph = tuned_graph(tuning, guarded=True)
         else:
             graph = textbook_graph(self.design)
         pm.Data(MODEL_ID, model_id(self.design), model=graph)

@@ -32,12 +32,15 @@ _TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys((*_DATA_FILES, "anchors", "dataset", "encoding", "sampler"), (str,)),
     **dict.fromkeys(("items", "columns", "names", "shared"), (list, str)),
     **dict.fromkeys(("item", "response", "answers", "sheet"), (str, int)),
-    **dict.fromkeys(("repeated", "exact_anchors", "keep_drifted", "fill", "integrate", "progressbar"), (bool,)),
+    **dict.fromkeys(
+        ("repeated", "correlated", "signed", "exact_anchors", "keep_drifted", "fill", "integrate", "progressbar"),
+        (bool,),
+    ),
     **dict.fromkeys(("missing", "omitted"), (list, str, int, float)),
     **dict.fromkeys(("person", "reverse"), (list, str, int)),
     "key": (list, dict, str),
     "scores": (list, dict),
-    "families": (dict, str),
+    **dict.fromkeys(("families", "traits"), (dict, str)),
 }
 _TYPE_NAMES = {str: "text", list: "a list", dict: "a table", int: "a number", float: "a number", bool: "true or false"}
 
@@ -113,6 +116,7 @@ class SpecFile:
             columns += (
                 [families] if isinstance(families, str) else [k for k, v in families.items() if isinstance(v, dict)]
             )
+            columns += [traits] if isinstance(traits := self.arguments.get("traits"), str) else []
             keywords.setdefault("columns", columns)
             return read_responses(path or own, **keywords)
         if dataset not in _DATASETS:

@@ -34,12 +34,8 @@ def require_binary(data: Responses, items: Sequence[bool]) -> None:
     )
 
 
-def warn_of_oddities(data: Responses, estimated: np.ndarray, scorer: np.ndarray, traits: np.ndarray) -> None:
-    """Warn of what would weaken or mislead the estimates.
-
-    `estimated` marks the items not anchored, `scorer` numbers each response's person and trait, and `traits`
-    each item's trait.
-    """
+def warn_of_oddities(data: Responses, estimated: np.ndarray) -> None:
+    """Warn of what would weaken or mislead the estimates. `estimated` marks the items not anchored."""
     categories = np.array([len(scale.labels) for scale in data.scales])
     width = categories.max()
     counts = np.bincount(data.item.astype(np.int64) * width + data.score, minlength=len(categories) * width)
@@ -61,8 +57,6 @@ def warn_of_oddities(data: Responses, estimated: np.ndarray, scorer: np.ndarray,
             "prior. To merge categories, or to give an item its own scale, use scores=."
         )
 
-    _warn_of_opposed_items(data, scorer, traits)
-
     n_persons, size = len(data.persons), len(data.persons) + len(data.items)
     links = sparse.coo_array((np.ones(len(data), bool), (data.person, n_persons + data.item)), (size, size))
     island = connected_components(links, directed=False)[1][n_persons:]
@@ -76,8 +70,8 @@ def warn_of_oddities(data: Responses, estimated: np.ndarray, scorer: np.ndarray,
         )
 
 
-def _warn_of_opposed_items(data: Responses, scorer: np.ndarray, traits: np.ndarray) -> None:
-    """Name the items that run against the others.
+def warn_of_opposed_items(data: Responses, scorer: np.ndarray, traits: np.ndarray) -> None:
+    """Name the items that run against the others. `scorer` numbers each response's person and trait.
 
     Where many do, every item correlates negatively with its rest. So items are turned, the worst first, until they
     agree, and only then judged.
@@ -108,12 +102,12 @@ def _warn_of_opposed_items(data: Responses, scorer: np.ndarray, traits: np.ndarr
             warn(
                 f"The items fall into two sets that run in opposite directions: {listing(smaller, 20)}; and "
                 f"{listing(larger, 20)}. One set must be reversed: list in reverse= the one on which a high score "
-                "means less of the trait."
+                "means less of the trait, or give signed=True."
             )
         else:
             few += smaller
     if few:
         warn(
-            f"Items {listing(few, 10)} correlate negatively with the other items, which only a nominal model "
-            "can express. Check their key, list them in reverse=, or remove them with .drop(items=...)."
+            f"Items {listing(few, 10)} correlate negatively with the other items, which takes signed=True or a "
+            "nominal model to express. Check their key, list them in reverse=, or remove them with .drop(items=...)."
         )

@@ -80,6 +80,8 @@ DISCRIMINATION = Parameter(
 SIGNED_DISCRIMINATION = replace(
     DISCRIMINATION, link=IDENTITY, widths=Widths(1.0, 1.0, 1.0, 1.0), span=_FINITE, allowed="finite"
 )
+# For `signed=True`. Its priors are the same either side of 0, so they leave each sign to the responses.
+EITHER_SIGN = replace(SIGNED_DISCRIMINATION, widths=Widths(0.0, 1.5, 1.0, 1.5))
 
 
 @dataclass(frozen=True)

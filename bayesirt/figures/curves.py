@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from bayesirt.data.booklets import Booklets, booklets_of
 from bayesirt.errors import ModelError
-from bayesirt.figures.style import band, colour, panels, text
+from bayesirt.figures.style import band, colour, panels, text, which
 from bayesirt.results.curves import Curves
 from bayesirt.results.draws import Draws
 from bayesirt.results.items import chosen_items
@@ -64,7 +64,7 @@ def item_curves(draws: Draws, items: Iterable[Hashable] | None, ci_prob: float) 
     elif design.classes > 1 or not is_binary:
         figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9)
     figure.suptitle(f"Item curves with {percent(ci_prob)} bands; dots are observed proportions{note}", fontsize=11)
-    figure.supxlabel("ability", fontsize=10)
+    figure.supxlabel("ability" + " on the item's main trait" * (design.latent.loadings is not None), fontsize=10)
     figure.supylabel("probability", fontsize=10)
     return figure
 
@@ -101,15 +101,9 @@ def information(draws: Draws, items: Iterable[Hashable] | None, ci_prob: float) 
         if is_named:
             right.legend(fontsize=7, frameon=False)
         whole = f"All {len(members):,} items" if booklets is None else f"Each of {len(tests)} booklets"
-        which = (
-            f", class {k + 1}"
-            if design.classes > 1
-            else f", {text(design.latent.traits.levels[trait])}"
-            if design.latent.traits
-            else ""
-        )
-        left.set_title(f"Each item{which}", fontsize=10)
-        right.set_title(f"{whole}{which} ({percent(ci_prob)} band)", fontsize=10)
+        part = f", {part}" if (part := which(design, k, trait)) else ""
+        left.set_title(f"Each item{part}", fontsize=10)
+        right.set_title(f"{whole}{part} ({percent(ci_prob)} band)", fontsize=10)
         for axes in (left, right):
             axes.set_ylim(bottom=0)
     figure.supxlabel("ability", fontsize=10)

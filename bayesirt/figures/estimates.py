@@ -8,11 +8,13 @@ from matplotlib.figure import Figure
 
 from bayesirt.data import names
 from bayesirt.errors import ModelError
-from bayesirt.figures.style import GUIDE, colour, height_for, intervals, name_rows, panels, text
+from bayesirt.figures.style import GUIDE, colour, height_for, intervals, name_rows, panels, text, which
 from bayesirt.results import mixture, tables
+from bayesirt.results.curves import Curves
 from bayesirt.results.draws import Draws
 from bayesirt.results.items import chosen_items, items_table
 from bayesirt.results.joint import Joint
+from bayesirt.results.loadings import loadings as loadings_table
 from bayesirt.results.ranking import level_draws
 from bayesirt.results.summaries import describe, level
 from bayesirt.summary import percent
@@ -63,6 +65,9 @@ def wright_map(draws: Draws, items: Iterable[Hashable] | None) -> Figure:
     places = table.filter(regex=r"^(difficulty|threshold_\d+)$").to_numpy().reshape(shape)
     # A line is the interval of an item's one difficulty, or joins its thresholds.
     ends = table.filter(regex=r"^(difficulty_(lower|upper)|threshold_\d+)$").to_numpy().reshape(shape)
+    if design.latent.loadings is not None:
+        seen = Curves(draws).seen_per_ability[..., None]
+        places, ends = places / seen, ends / seen
     abilities, traits = joint.abilities(), design.item_traits[chosen]
     parts = [(k, trait) for k in range(design.classes) for trait in np.unique(traits)]
     height = height_for(int(np.bincount(traits).max()))
@@ -74,15 +79,12 @@ def wright_map(draws: Draws, items: Iterable[Hashable] | None) -> Figure:
         height_ratios=[1.2, height],
     )
     for (k, trait), above, below in zip(parts, grid, grid[len(parts) :], strict=False):
-        above.hist(abilities[:, trait][joint.member == k], bins=40, color=colour(0), alpha=0.6)
-        which = (
-            f"class {k + 1}"
-            if design.classes > 1
-            else text(design.latent.traits.levels[trait])
-            if design.latent.traits
-            else ""
-        )
-        above.set(yticks=[], ylabel="persons", title=which)
+        for number, occasion in enumerate(on_scale := np.flatnonzero(design.latent.scales == trait)):
+            name = text(design.latent.traits.levels[occasion]) if design.latent.traits else None
+            above.hist(abilities[:, occasion][joint.member == k], bins=40, color=colour(number), alpha=0.6, label=name)
+        if len(on_scale) > 1:
+            above.legend(fontsize=7, frameon=False)
+        above.set(yticks=[], ylabel="persons", title=which(design, k, trait))
         shown = chosen[traits == trait]
         shown = shown[np.argsort(-np.nanmean(places[shown, k], axis=1))] if items is None else shown
         for step in places[shown, k].T:
@@ -94,6 +96,30 @@ def wright_map(draws: Draws, items: Iterable[Hashable] | None) -> Figure:
     reach = _REACH * np.abs(np.quantile(abilities, [0.001, 0.999])).max()
     grid[0].set_xlim(*np.clip(grid[0].get_xlim(), -reach, reach))
     figure.supxlabel(f"ability, and item {what}", fontsize=10)
+    return figure
+
+
+def loadings(draws: Draws, items: Iterable[Hashable] | None, ci_prob: float) -> Figure:
+    design, table = draws.design, loadings_table(draws, ci_prob)
+    pattern, names = design.trait_pattern, design.latent.traits.levels if design.latent.traits else ["ability"]
+    # Items that share their traits stand together.
+    order = np.lexsort(design.layer_traits.T[::-1]) if items is None else chosen_items(design, items)
+    found = np.full((*pattern.shape, design.classes, 3), np.nan)
+    found[pattern] = table[["loading", "loading_lower", "loading_upper"]].to_numpy().reshape(-1, design.classes, 3)
+    height = height_for(len(order)) * (1 + 0.25 * (design.latent.n_layers - 1))
+    figure, grid = panels(design.classes, 4, (7 if design.classes == 1 else 4, height), sharex=True)
+    for k, axes in enumerate(grid):
+        for trait in np.flatnonzero(pattern[order].any(axis=0)).tolist():
+            layer = (design.layer_traits[order] == trait).argmax(axis=1)
+            offset = 0.6 * ((layer + 0.5) / design.item_trait_counts[order] - 0.5)
+            mean, lower, upper = found[order, trait, k].T
+            intervals(axes, mean, lower, upper, colour(trait), offset, text(names[trait]))
+        name_rows(axes, design.data.items[order], "item")
+        axes.axvline(0, **GUIDE)
+        axes.set_title(f"class {k + 1}" * (design.classes > 1), fontsize=10)
+    if design.latent.scales.any():
+        figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize=9)
+    figure.supxlabel(f"standardised loading ({percent(ci_prob)} intervals)", fontsize=10)
     return figure
 
 

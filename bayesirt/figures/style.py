@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesirt.model.design import Design
 from bayesirt.results.summaries import interval
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
@@ -27,6 +28,13 @@ def text(label: object) -> str:
     own = own if len(own) <= _MAX_LENGTH else f"{own[: _MAX_LENGTH // 2]}…{own[1 - _MAX_LENGTH // 2 :]}"
     # A legend leaves out labels that start with an underscore.
     return (" " if own.startswith("_") else "") + own.replace("$", r"\$")
+
+
+def which(design: Design, latent_class: int, trait: int) -> str:
+    """The name of a class's trait, as far as there are several of either."""
+    traits, is_one_scale = design.latent.traits, not design.latent.scales.any()
+    names = [] if traits is None or is_one_scale else [text(traits.levels[trait])]
+    return ", ".join(names + [f"class {latent_class + 1}"] * (design.classes > 1))
 
 
 def panels(count: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Figure, list[Axes]]:
@@ -55,7 +63,7 @@ def height_for(n_rows: int) -> float:
 
 
 def intervals(
-    axes: Axes, centre: Any, lower: Any, upper: Any, shade: Any, offset: float = 0.0, label: str | None = None
+    axes: Axes, centre: Any, lower: Any, upper: Any, shade: Any, offset: Any = 0.0, label: str | None = None
 ) -> None:
     """One interval for each row, from the top down."""
     rows, few = np.arange(len(centre)) + offset, len(centre) <= MAX_LABELS

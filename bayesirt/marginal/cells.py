@@ -15,9 +15,9 @@ from bayesirt.formula.terms import Linear, Operator, Predictor
 from bayesirt.marginal.fast.machine import Tapes
 from bayesirt.marginal.fast.rows import Rows
 from bayesirt.marginal.fast.shortcuts import NO_SCORE, RAW_SCORE, WEIGHTED_SCORE
-from bayesirt.marginal.fast.tables import Sparse, TableMap
+from bayesirt.marginal.fast.tables import LinearMap, Sparse, TableMap
 from bayesirt.marginal.tape import trace
-from bayesirt.marginal.vector import LOG_SD, Vector
+from bayesirt.marginal.vector import Vector, log_sd_name
 from bayesirt.model.design import Design
 from bayesirt.model.predictors import evaluate
 from bayesirt.model.values import Values, count
@@ -63,13 +63,10 @@ class Cells:
     def layout(self, vector: Vector | None = None) -> TableMap:
         """The tables' sizes, with the map to them from a vector, if there is one."""
         classes = range(self.design.classes)
-        to_natural, to_tables, offset = sparse.csr_array((0, 0)), sparse.csr_array((0, 0)), np.zeros(0)
-        if vector is not None:
-            items = [(k, linear) for k in classes for linear in self.items.values()]
-            persons = [(k, linear) for linear in self.persons.values() for k in classes]
-            to_natural, to_tables, offset = vector.maps(items + persons)
-        first, second = (Sparse(matrix.indptr, matrix.indices, matrix.data) for matrix in (to_natural, to_tables))
-        return TableMap(first, second, offset, len(classes), len(self.items), self.n_item_cells, self.n_person_cells)
+        items = [(k, linear) for k in classes for linear in self.items.values()]
+        persons = [(k, linear) for linear in self.persons.values() for k in classes]
+        linear = linear_map(vector, items + persons)
+        return TableMap(linear, len(classes), len(self.items), self.n_item_cells, self.n_person_cells)
 
     def tables(self, values: Values) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Both tables as one vector for each sample, and views of the items' and the persons' columns in it."""
@@ -84,6 +81,14 @@ class Cells:
             for name, linear in linears.items():
                 columns[name][...] = evaluate(linear, values)
         return flat, items, persons
+
+
+def linear_map(vector: Vector | None, linears: list[tuple[int, Linear]]) -> LinearMap:
+    """`Vector.maps` as the kernels take it. Without a vector it is empty, and the tables are made in NumPy."""
+    empty = sparse.csr_array((0, 0))
+    to_natural, to_tables, offset = (empty, empty, np.zeros(0)) if vector is None else vector.maps(linears)
+    first, second = (Sparse(matrix.indptr, matrix.indices, matrix.data) for matrix in (to_natural, to_tables))
+    return LinearMap(first, second, offset)
 
 
 def _item_columns(design: Design, shift: Predictor, easiness: Predictor) -> dict[str, Predictor]:
@@ -116,7 +121,7 @@ def count_item_cells(design: Design) -> int:
 
 
 def integrated_cells(design: Design) -> Cells:
-    """Cells for integration. The person table's log SD reads the variable `LOG_SD`, unless it is fixed."""
+    """Cells for integration. The person table's log SD reads the variable of `log_sd_name`, unless it is fixed."""
     item_columns, mean = _integrated_columns(design)
     item_frame, item_cell = design.data.cells(_read_columns(item_columns) | {"item"})
     columns = {"mean": mean, "log_sd": design.predictors["spread"], "membership": design.predictors["membership"]}
@@ -130,7 +135,9 @@ def integrated_cells(design: Design) -> Cells:
         persons["log_sd"] = Linear(spread.offset + np.log(sd), spread.operators)
     else:
         ones = sparse.csr_array(np.ones((len(examples), 1)))
-        persons["log_sd"] = Linear(spread.offset, (*spread.operators, Operator.uncentred(LOG_SD, ones)))
+        persons["log_sd"] = Linear(
+            spread.offset, (*spread.operators, Operator.uncentred(log_sd_name(design.latent.residual), ones))
+        )
     items = {name: predictor.at(item_frame) for name, predictor in item_columns.items()}
     return Cells(design, items, persons, item_cell, person_cell)
 

@@ -11,7 +11,7 @@ class Integral:
 
     A row is a person, or a person and trait. `mean`, `variance` and `quantile` are of ability given the
     draw and the class. The quantile's level changes from draw to draw but is the same for all persons,
-    so equal answers get equal results. `residuals` are drawn independently, if at all.
+    so equal answers get equal results.
     """
 
     log_likelihood: np.ndarray
@@ -19,7 +19,20 @@ class Integral:
     mean: np.ndarray
     variance: np.ndarray
     quantile: np.ndarray
-    residuals: np.ndarray
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A draw of some persons' effects in each class, at every draw of the rest."""
+
+    elements: dict[str, np.ndarray]  # which of each variable's are theirs
+    effects: dict[str, np.ndarray]  # [sample, class, element]
+    membership: np.ndarray  # [sample, class, person]
+
+
+def even_levels(n: int) -> np.ndarray:
+    """Numbers between 0 and 1, as evenly spread as a sequence can be."""
+    return (0.5 + np.arange(n) * (np.sqrt(5) - 1) / 2) % 1
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
 
 from bayesirt.compiling import fingerprint
-from bayesirt.marginal.fast import at_points, on_grid
+from bayesirt.marginal.fast import at_points, on_grid, own_nodes
 from bayesirt.marginal.fast.boundary import DONE, SIGNATURE, Kernel
 from bayesirt.marginal.fast.tables import Likelihood, Point
-from bayesirt.marginal.rules import Rule, SharedGrid
+from bayesirt.marginal.rule import Rule
 
 type Runner = Callable[["KernelOp", Any], Any]
 
@@ -72,13 +72,17 @@ class LogLikelihoodOnGrid(_LogLikelihood):
     kernel = on_grid.LOG_LIKELIHOOD
 
 
+class LogLikelihoodOnOwnNodes(_LogLikelihood):
+    kernel = own_nodes.LOG_LIKELIHOOD
+
+
 class LogLikelihoodAtPoints(_LogLikelihood):
     kernel = at_points.LOG_LIKELIHOOD
 
 
 def log_likelihood(rule: Rule, vector: Any, constants: Any) -> Any:
     """A rule's log-likelihood in a graph. `constants` is a variable that holds the rule's."""
-    op = (LogLikelihoodOnGrid if isinstance(rule, SharedGrid) else LogLikelihoodAtPoints)(1, rule.vector.size)
+    (op,) = (kind(1, rule.vector.size) for kind in _LogLikelihood.__subclasses__() if kind.kernel is rule.kernel)
     return op.on(Point(pt.specify_shape(vector, rule.vector.size), constants)).value[0]
 
 

@@ -13,10 +13,12 @@ from bayesirt.marginal.fast.boundary import pack
 from bayesirt.marginal.fast.conditional import Conditional, condition
 from bayesirt.marginal.fast.nodes import Grid
 from bayesirt.marginal.fast.shortcuts import NO_SCORE
-from bayesirt.marginal.integral import Integral, Population
-from bayesirt.marginal.several import integrate_several
-from bayesirt.marginal.vector import LOG_SD
+from bayesirt.marginal.integral import Drawn, Integral, Population, even_levels
+from bayesirt.marginal.rules import suits_shared_grid
+from bayesirt.marginal.several import draw_several, integrate_several
+from bayesirt.marginal.vector import scales_of
 from bayesirt.model.design import Design
+from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.predictors import evaluate
 from bayesirt.model.values import Values, count, slices, taken
 from bayesirt.progress import with_progress
@@ -27,33 +29,58 @@ _MAX_WIDENINGS = 12
 _PERSON_DRAWS = 3_000_000
 
 
-def integrate_persons(
-    design: Design, values: Values, rng: np.random.Generator | None = None, population: Population | None = None
-) -> Iterator[tuple[slice, Integral]]:
-    """Integrate over the persons of ``design.data``, a chunk at a time. Residuals are drawn if there is an `rng`."""
+def _chunks(design: Design, values: Values) -> Iterator[tuple[slice, Design]]:
     if design.latent.residual is None:
         raise ModelError("This model has no (1|person) in ability, so it has no population of persons.")
     n_persons, all_items = len(design.data.persons), np.ones(len(design.data.items), dtype=bool)
-    integrate = _on_grid if design.latent.is_one_number else integrate_several
-    width = count(values) * design.classes * design.latent.residual.width
+    width = count(values) * design.classes * max(design.latent.residual.width, design.latent.n_traits)
     for persons in with_progress(slices(n_persons, width, _PERSON_DRAWS), "Integrating persons"):
-        part = design
-        if persons != slice(0, n_persons):
-            chosen = np.zeros(n_persons, dtype=bool)
-            chosen[persons] = True
-            part = replace(design, data=design.data.subset(chosen, all_items))
-        yield persons, integrate(part, values, rng, population)
+        chosen = np.zeros(n_persons, dtype=bool)
+        chosen[persons] = True
+        yield persons, design if chosen.all() else replace(design, data=design.data.subset(chosen, all_items))
+
+
+def integrate_persons(
+    design: Design, values: Values, population: Population | None = None
+) -> Iterator[tuple[slice, Integral]]:
+    """Integrate over the persons of ``design.data``, a chunk at a time."""
+    is_on_grid = suits_shared_grid(design)
+    for persons, part in _chunks(design, values):
+        yield (
+            persons,
+            _on_grid(part, values, None, population)[0] if is_on_grid else integrate_several(part, values, population),
+        )
+
+
+def draw_persons(design: Design, values: Values, rng: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The fitted persons' effects ``[sample, class, element]``, and their membership ``[sample, class, person]``."""
+    lead, is_on_grid = (count(values), design.classes), suits_shared_grid(design)
+    effects = {effects.name: np.empty((*lead, effects.size)) for effects in design.latent.effects}
+    membership = np.empty((*lead, len(design.data.persons))) if design.classes > 1 else None
+    for persons, part in _chunks(design, values):
+        if is_on_grid:
+            integral, residuals = _on_grid(part, values, rng, None)
+            drawn = Drawn(
+                {RESIDUAL: np.arange(persons.start, persons.stop)}, {RESIDUAL: residuals}, integral.membership
+            )
+        else:
+            drawn = draw_several(part, values, rng)
+        for name, elements in drawn.elements.items():
+            effects[name][..., elements] = drawn.effects[name]
+        if membership is not None:
+            membership[..., persons] = drawn.membership
+    return effects, np.broadcast_to(1.0, (*lead, len(design.data.persons))) if membership is None else membership
 
 
 def _on_grid(
     design: Design, values: Values, rng: np.random.Generator | None, population: Population | None
-) -> Integral:
-    assert design.latent.residual is not None
+) -> tuple[Integral, np.ndarray]:
+    """With residuals that are drawn if there is an `rng`."""
     data, n_samples, n_classes = design.data, count(values), design.classes
     cells = integrated_cells(design)
     arranged, unit = constants.on_grid(cells, None, _GRID)
     members, member_starts = np.argsort(unit, kind="stable"), np.concatenate([[0], np.cumsum(np.bincount(unit))])
-    values = {**values, LOG_SD: np.log(design.latent.residual.sd_values(values))}
+    values = {**values, **scales_of(design, values)}
     # The shortcuts leave out the part of the likelihood that does not depend on ability.
     right = np.flatnonzero(data.score * (arranged.scores.kind != NO_SCORE))
     right_cells = sparse.csr_array(
@@ -63,7 +90,7 @@ def _on_grid(
     out = np.empty((n_samples, len(Conditional._fields), n_classes, unit.max() + 1))
     draws = np.empty((n_samples, n_classes, 0 if rng is None else len(unit)))
     without_ability = np.zeros((n_samples, len(unit)))
-    levels = (0.5 + np.arange(n_samples) * (np.sqrt(5) - 1) / 2) % 1  # as even as a sequence can be
+    levels = even_levels(n_samples)
     packed = pack(arranged)
     for chunk in slices(n_samples, n_classes * (len(cells.items) * cells.n_item_cells + 3 * len(unit))):
         flat, items, persons = cells.tables(taken(values, chunk))
@@ -90,11 +117,11 @@ def _on_grid(
 
     found, table = Conditional(*np.moveaxis(out, 1, 0)), data.table("person")
     prior_mean = evaluate(design.person_level("ability").at(table), values) + (population.mean if population else 0)
-    return Integral(
+    integral = Integral(
         log_likelihood=found.log_likelihood[:, 0, unit] + without_ability,
         membership=found.share[..., unit],
         mean=found.mean[..., unit] + prior_mean,
         variance=found.variance[..., unit],
         quantile=found.quantile[..., unit] + prior_mean,
-        residuals=draws if rng is None else draws / np.exp(evaluate(design.predictors["spread"].at(table), values)),
     )
+    return integral, draws if rng is None else draws / np.exp(evaluate(design.predictors["spread"].at(table), values))

@@ -1,59 +1,29 @@
 """The rules by which the sampler's likelihood deals with persons, and the choice between them."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from bayesirt.errors import listing
 from bayesirt.marginal import constants
 from bayesirt.marginal.cells import count_item_cells, integrated_cells, sampled_cells
 from bayesirt.marginal.fast import at_points, on_grid
-from bayesirt.marginal.fast.boundary import Kernel, pack
 from bayesirt.marginal.fast.nodes import Grid
-from bayesirt.marginal.fast.tables import Point
+from bayesirt.marginal.own_nodes import OwnNodes
+from bayesirt.marginal.rule import Rule
+from bayesirt.marginal.tiling import obstacle_to_tiling, ranks_of_levels
 from bayesirt.marginal.vector import Vector
 from bayesirt.model.design import Design
 
 # A test this long needs some 200 nodes, and by then each person is well enough known to sample.
 MAX_TEST_LENGTH = 1000
+# Placing the nodes takes the cube of this, and each effect needs a pair of them.
+MAX_EFFECTS = 24
 # With fewer responses than this to a cell, a table costs more than it saves.
 MIN_RESPONSES_PER_CELL = 8
 # The most that the whole log-likelihood may differ from that on a finer or a wider grid.
 TOLERANCE = 0.005
 _MAX_REFINEMENTS = 12
-
-
-@dataclass(frozen=True, eq=False)
-class Rule:
-    """A kernel with its constants. Call it on a vector for the log-likelihood and its gradient."""
-
-    kernel: ClassVar[Kernel]
-    vector: Vector
-    constants: NamedTuple
-
-    @property
-    def design(self) -> Design:
-        return self.vector.design
-
-    @cached_property
-    def packed(self) -> np.ndarray:
-        return pack(self.constants)
-
-    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        if np.shape(x) != (self.vector.size,):
-            raise ValueError(f"The likelihood takes {self.vector.size} numbers, not {np.shape(x)}.")
-        found = self.kernel(Point(x, self.packed), (1, len(x)))
-        return found.value[0], found.gradient
-
-    def refined(self, points: np.ndarray, tolerance: float = TOLERANCE) -> "Rule | None":
-        """The rule itself if it is accurate at these vectors, or else one that is. None if there is none."""
-        return self
-
-    def rough(self) -> "Rule":
-        """A cheaper one, good enough to search with."""
-        return self
 
 
 class SampledPersons(Rule):
@@ -84,12 +54,19 @@ class SharedGrid(Rule):
     def rough(self) -> "SharedGrid":
         return self.on(Grid(fineness=0.7, reach=4.0))
 
-    def refined(self, points: np.ndarray, tolerance: float = TOLERANCE) -> "SharedGrid | None":
+    def prepared(self, mode: np.ndarray, draw: Callable[[int], np.ndarray]) -> "SharedGrid":
+        """Stricter than the check after sampling, which meets other points too, and says so if no grid will do."""
+        return self.refined(mode[None], TOLERANCE / 20) or self
+
+    def draws_to_check(self, scales: np.ndarray) -> np.ndarray:
+        return np.concatenate([super().draws_to_check(scales)[::2], scales.argmin(axis=0), scales.argmax(axis=0)])
+
+    def refined(self, vectors: np.ndarray, tolerance: float = TOLERANCE) -> "SharedGrid | None":
         rule = self
         for _ in range(_MAX_REFINEMENTS):
-            values, grid = rule._values(points), rule.constants.grid
+            values, grid = rule.values(vectors), rule.constants.grid
             for better in map(rule.on, (grid.wider(), grid.finer())):
-                if not np.isfinite(others := better._values(points)).all():
+                if not np.isfinite(others := better.values(vectors)).all():
                     return None  # it would have more nodes than fit
                 if np.any(np.abs(others - values) > tolerance):
                     rule = better
@@ -98,23 +75,30 @@ class SharedGrid(Rule):
                 return rule
         return None
 
-    def _values(self, points: np.ndarray) -> np.ndarray:
-        return np.array([self(point)[0] for point in points])
+
+def suits_shared_grid(design: Design) -> bool:
+    """Whether a person has one effect, and enough responses share each version of an item for a table to pay."""
+    data = design.data
+    return design.latent.is_one_number and (
+        count_item_cells(design) <= max(2 * len(data.items), len(data) / MIN_RESPONSES_PER_CELL)
+    )
 
 
 def obstacle_to_integration(design: Design) -> str | None:
-    """Why the persons must be sampled, or None where they are integrated out."""
-    data = design.data
-    if not design.latent.is_one_number:
-        terms = [f"{name}|{effects.group}" for effects in design.latent.effects for name in effects.labels]
-        return f"a person has the effects {listing(terms)}" if terms else "the model has no person effect"
-    if data.counts("person").max() > MAX_TEST_LENGTH:
+    """Why the persons must be sampled, or None. They are sampled too if it turns out that no rule is accurate."""
+    if design.latent.residual is None:
+        return "the model has no (1|person) in ability"
+    if design.data.counts("person").max() > MAX_TEST_LENGTH:
         return f"persons have more than {MAX_TEST_LENGTH:,} responses"
-    if count_item_cells(design) > max(2 * len(data.items), len(data) / MIN_RESPONSES_PER_CELL):
-        return "a covariate takes many values within an item"
-    return None
+    others = (effects for effects in design.latent.effects if effects is not design.latent.residual)
+    n_effects = sum((ranks_of_levels(design, design.term_of(its.name)).max() + 1) * its.width for its in others)
+    if n_effects + design.latent.residual.width > MAX_EFFECTS:
+        return f"a person has more than {MAX_EFFECTS} effects"
+    return obstacle_to_tiling(design)
 
 
 def rule_for(design: Design, needs_persons: bool = False) -> Rule:
-    """The cheapest rule. With `needs_persons`, something beside the responses depends on the persons' effects."""
-    return (SampledPersons if needs_persons or obstacle_to_integration(design) else SharedGrid).of(design)
+    """The cheapest rule. With `needs_persons`, the persons' effects are sampled in any case."""
+    if needs_persons or obstacle_to_integration(design):
+        return SampledPersons.of(design)
+    return SharedGrid.of(design) if suits_shared_grid(design) else OwnNodes.of(design)

@@ -1,144 +1,159 @@
-"""The person integral where a person has several effects: traits, testlets or random weights."""
+"""Persons after the fit, where each is integrated on nodes of their own."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
-from scipy.stats import qmc
 
-from bayesirt.data.labels import combine
-from bayesirt.errors import ModelError
-from bayesirt.marginal import constants
-from bayesirt.marginal.cells import sampled_cells
-from bayesirt.marginal.fast import importance
+from bayesirt.errors import DataError, ModelError, listing
+from bayesirt.formula.terms import lookup_term
+from bayesirt.marginal import points
+from bayesirt.marginal.fast import own_nodes
 from bayesirt.marginal.fast.boundary import pack
-from bayesirt.marginal.integral import Integral, Population
+from bayesirt.marginal.fast.moments import Found, condition
+from bayesirt.marginal.fast.tiles import NONE
+from bayesirt.marginal.integral import Drawn, Integral, Population, even_levels
+from bayesirt.marginal.own_nodes import adapted, first_constants
+from bayesirt.marginal.tiling import UNKNOWN, Tiling
+from bayesirt.marginal.vector import scales_of
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import discrimination_from, evaluate
-from bayesirt.model.values import Values, count, taken
-from bayesirt.model.variables import EffectBlock
+from bayesirt.model.predictors import evaluate
+from bayesirt.model.values import Values, count, slices, taken
 
-_SAMPLES = 64
-_BITS = 30
-
-
-@dataclass(frozen=True)
-class _Part:
-    """One block of the persons' effects: its covariates at each response, and its terms' places among a person's."""
-
-    block: EffectBlock
-    parameter: str
-    slopes: np.ndarray  # [response, term]
-    slots: np.ndarray  # [response, term]
+_NODES = 64  # but at least four for each effect
+_NODES_TO_DRAW = 32
+_DRAWS_TO_ADAPT = 50
 
 
-def _parts(design: Design) -> tuple[list[_Part], np.ndarray]:
-    """The effects, the residuals first, and how many each person has."""
-    data, parts = design.data, []
-    n_effects = np.zeros(len(data.persons), dtype=np.int64)
-    terms = {term.variable: term for term in design.terms}
-    # An effect on easiness is one on ability, over the discrimination, unless ability matters beyond the logit.
-    movable = ("ability",) if any(f.reads_ability for f in design.items.families) else ("ability", "easiness")
-    for effects in sorted(design.latent.effects, key=lambda effects: effects.name != RESIDUAL):
-        if effects.parameter not in movable:
-            raise ModelError(f"Persons cannot be integrated out: they have an effect on {effects.parameter}.")
-        term, block = terms[effects.name], design.block_of(effects.name)
-        assert term.grouping is not None
-        assert block is not None
-        frame, cell = data.cells(term.columns)
-        is_free = design.predictors[effects.parameter].is_free(data.rows(["item"]))
-        level, examples = combine([data.person, data.cells(term.grouping.columns)[1]], len(data))
-        rank = level - np.searchsorted(data.person[examples], data.person)  # of the level, among the person's
-        slots = (n_effects[data.person] + rank * effects.width)[:, None] + np.arange(effects.width)
-        n_levels = 1 if effects.name == RESIDUAL else np.bincount(data.person[examples], minlength=len(n_effects))
-        n_effects += n_levels * effects.width
-        parts.append(_Part(block, effects.parameter, term.slopes(frame).toarray()[cell] * is_free[:, None], slots))
-    return parts, n_effects
+class _Persons:
+    """The kernel's constants for some persons, with stand-ins that suit the middle of the draws."""
+
+    def __init__(self, design: Design, values: Values, has_unknown: bool = False) -> None:
+        self.tiling, self.values = Tiling.of(design, has_unknown), {**values, **scales_of(design, values)}
+        self.n_effects = self.tiling.tiles.max_slots
+        self.n_nodes = max(_NODES, 4 * self.n_effects)
+        first = first_constants(self.tiling, None, points.turned_for_all(self.n_effects, self.n_nodes, 0))
+        middle = self._linear(slice(None, None, -(-count(values) // _DRAWS_TO_ADAPT))).mean(axis=0)
+        self.packed = pack(adapted(first, own_nodes.inputs_at(middle, pack(first))[0], is_afresh=True))
+
+    def _linear(self, samples: slice) -> np.ndarray:
+        values = taken(self.values, samples)
+        zeros = np.zeros((count(values), self.tiling.design.classes, 1))
+        parts = [evaluate(linear, values) + zeros for linear in self.tiling.linears]
+        return np.ascontiguousarray(np.concatenate(parts, axis=-1))
+
+    def inputs(self) -> Iterator[np.ndarray]:
+        """Each draw's."""
+        width = self.tiling.design.classes * sum(len(linear.offset) for linear in self.tiling.linears)
+        for linear in (linear for chunk in slices(count(self.values), width) for linear in self._linear(chunk)):
+            inputs, is_sane = own_nodes.inputs_at(linear, self.packed)
+            if not is_sane:
+                raise ModelError("Some draws are so extreme that the persons cannot be integrated.")
+            yield inputs
 
 
-def _normals(sample: int, net: np.ndarray) -> np.ndarray:
-    """Evenly spread normals, ``[effect, sample]``: a Sobol net under a random digital shift, so unbiased.
+def _in_population(design: Design, values: Values, population: Population) -> tuple[Design, Values]:
+    """The model with the population's parts as terms and variables of its own."""
+    if (design.response_traits < 0).any():
+        raise DataError(f"The fit has no population for the new values of {listing(design.latent.trait_columns)}.")
+    added = {
+        "ability": population.mean,
+        "spread": np.log(population.spread),
+        "membership": population.log_share[..., None],
+    }
+    predictors, values = {}, dict(values)
+    for name, value in added.items():
+        term = lookup_term(f"population's {name}", design.data, None if name == "membership" else design.latent.traits)
+        predictors[name] = replace(design.predictors[name], terms=(*design.predictors[name], term))
+        values[term.variable] = value
+    width = design.latent.n_traits
+    factor, (rows, columns) = np.linalg.cholesky(population.covariance + 1e-10 * np.eye(width)), np.tril_indices(width)
+    diagonal = factor[..., rows, rows]
+    log_sd = np.log(np.linalg.norm(factor, axis=-1))[..., rows]
+    values[UNKNOWN] = np.where(rows == columns, log_sd, factor[..., rows, columns] / diagonal)
+    return design.with_predictors(**predictors), values
 
-    A row depends on nothing but its number and the draw's, so a person gets the same ones in any batch.
-    """
-    shifts = np.random.default_rng(sample).integers(2**_BITS, size=(len(net), 1))
-    return special.ndtri(((net ^ shifts) + 0.5) / 2**_BITS)
+
+def _quantile(moments: np.ndarray, level: float) -> np.ndarray:
+    """By the expansion of Cornish and Fisher."""
+    (mean, variance, third, fourth), z = moments, special.ndtri(level)
+    sd = np.sqrt(variance + 1e-20)
+    skew, kurtosis = third / sd**3, fourth / sd**4 - 3
+    return mean + sd * (z + skew * (z**2 - 1) / 6 + kurtosis * (z**3 - 3 * z) / 24 - skew**2 * (2 * z**3 - 5 * z) / 36)
 
 
-def _without_persons(design: Design) -> Design:
-    """The design with the persons' effects at zero."""
-    personal = design.latent.variables
-    return design.with_predictors(
-        **{
-            name: replace(predictor, terms=tuple(term for term in predictor if term.variable not in personal))
-            for name, predictor in design.predictors.items()
-        }
+def integrate_several(design: Design, values: Values, population: Population | None) -> Integral:
+    """The points are turned anew for each draw, so that their error averages out."""
+    if population is not None:
+        design, values = _in_population(design, values, population)
+    persons, frame, n_traits = (
+        _Persons(design, values, population is not None),
+        design.ability_rows(),
+        design.latent.n_traits,
     )
+    prior_mean, log_spread = (design.person_level(name).at(frame) for name in ("ability", "spread"))
+    shape, of_residual = (design.classes, len(design.data.persons)), design.residual_slopes(frame)
+    of_unknown = np.tile(np.eye(n_traits), (shape[1], 1))[:, : n_traits * (population is not None)]
+    readout = np.tile(np.hstack([of_residual, of_unknown]), (design.classes, 1, 1))
+
+    n_samples, chosen, nothing = count(values), np.zeros(len(persons.tiling.slots), int), np.zeros((0, 0, 0))
+    log_likelihood, membership = np.empty((n_samples, shape[1])), np.empty((n_samples, *shape))
+    mean, variance, quantile = np.empty((3, n_samples, design.classes, len(frame)))
+    moments = np.empty((4, design.classes, len(frame)))
+    for sample, (inputs, level) in enumerate(zip(persons.inputs(), even_levels(n_samples), strict=True)):
+        draw = taken(values, sample)
+        if log_spread.operators:
+            readout[..., : of_residual.shape[1]] = np.exp(evaluate(log_spread, draw))[..., None] * of_residual
+        found = Found(log_likelihood[sample], membership[sample], moments.reshape(4, *shape, n_traits), nothing)
+        turned = points.turned_for_all(persons.n_effects, persons.n_nodes, sample)
+        condition(
+            inputs, persons.packed, turned, chosen, readout.reshape(*shape, n_traits, -1), np.zeros((0, 0)), found
+        )
+        moments[0] += evaluate(prior_mean, draw)
+        mean[sample], variance[sample], quantile[sample] = moments[0], moments[1], _quantile(moments, level)
+    return Integral(log_likelihood, membership, mean, variance, quantile)
 
 
-def integrate_several(
-    design: Design, values: Values, rng: np.random.Generator | None, population: Population | None
-) -> Integral:
-    """By importance sampling, a draw at a time. Of the persons' effects only the residuals are drawn."""
-    data, latent, n_samples, n_persons = design.data, design.latent, count(values), len(design.data.persons)
-    (parts, n_effects), bare = _parts(design), _without_persons(design)
-    cells = sampled_cells(bare)
-    packed = pack(constants.at_points(cells, None, np.arange(len(data)), shortcuts=False))
-    prior_mean = bare.person_level("ability").at(design.ability_rows())
-    log_spread = bare.predictors["spread"].at(design.ability_rows())
-    slots, residual = np.hstack([part.slots for part in parts]), parts[0].block.members[0]
-    trait = (
-        np.zeros(len(data), dtype=int)
-        if latent.traits is None
-        else latent.traits.codes(data.rows(latent.trait_columns))
+def draw_several(design: Design, values: Values, rng: np.random.Generator) -> Drawn:
+    """Each person's effects, from among random nodes by their weights."""
+    persons, n_samples, shape = _Persons(design, values), count(values), (design.classes, len(design.data.persons))
+    random = points.at_random(persons.n_effects, max(_NODES_TO_DRAW, 4 * persons.n_effects), rng)
+    elements, tiling = _elements(persons.tiling), persons.tiling
+    effects = {name: np.empty((n_samples, design.classes, len(its))) for name, (its, _, _) in elements.items()}
+    membership, drawn, nothing = (
+        np.empty((n_samples, *shape)),
+        np.empty((*shape, persons.n_effects)),
+        np.zeros((0,) * 4),
     )
-    # Without traits, ability is the person's intercept, if they have one.
-    is_ability = np.eye(residual.width)[: latent.n_traits] * bool(latent.traits or residual.labels[0] == "Intercept")
-
-    modes = np.zeros((n_persons, n_effects.max()))  # each draw's search starts where the last one ended
-    points, log_weights = np.zeros((*modes.shape, _SAMPLES)), np.empty((n_persons, _SAMPLES))
-    net = np.ascontiguousarray(qmc.Sobol(modes.shape[1], scramble=False).random(_SAMPLES).T * 2**_BITS, dtype=np.int64)
-    log_likelihood, drawn = np.empty((n_samples, n_persons)), np.empty((n_samples, n_persons, residual.width))
-    mean, variance, quantile = np.empty((3, n_samples, n_persons, latent.n_traits))
-    everyone = np.arange(n_persons)
-    for sample in range(n_samples):
-        draw = taken(values, slice(sample, sample + 1))
-        _, item_columns, person_columns = cells.tables(draw)
-        items, base = (
-            np.stack([column[0, 0] for column in item_columns.values()]),
-            person_columns["mean"][0, 0, cells.person_cell],
+    for sample, inputs in enumerate(persons.inputs()):
+        found, chosen = (
+            Found(np.empty(shape[1]), membership[sample], nothing, drawn),
+            rng.integers(random.n_sets, size=len(tiling.slots)),
         )
-        spread, centre = (
-            np.exp(np.reshape(evaluate(log_spread, draw), (n_persons, -1))),
-            np.reshape(evaluate(prior_mean, draw), (n_persons, -1)),
-        )
-        factors = [part.block.factor(draw)[0, 0] for part in parts]
-        if population is not None:
-            scaled = population.spread[sample, 0, :, None] * factors[0]
-            covariance = scaled @ scaled.T
-            factors[0] = np.linalg.cholesky(covariance + is_ability.T @ population.covariance[sample, 0] @ is_ability)
-            centre, base = centre + population.mean[sample, 0], base + population.mean[sample, 0, trait]
-        loadings = [part.slopes @ factor for part, factor in zip(parts, factors, strict=True)]
-        loadings[0] *= spread[data.person, trait, None]
-        for loading in (loading for loading, part in zip(loadings, parts, strict=True) if part.parameter == "easiness"):
-            loading /= discrimination_from(design, item_columns["discrimination"][0, 0])[cells.item_cell, None]
+        condition(inputs, persons.packed, random, chosen, nothing, rng.random(shape), found)
+        for name, (_, person, slot) in elements.items():
+            effects[name][sample] = drawn[:, person, slot]
+    for name, (element, _, slot) in elements.items():
+        # An effect that none of a tile's responses reads follows its prior.
+        variable, unread = design.latent.effects_named(name), slot == NONE
+        sds = variable.sd_values(values)[..., element[unread] % variable.width]
+        effects[name][..., unread] = sds * rng.normal(size=effects[name][..., unread].shape)
+    return Drawn({name: its[0] for name, its in elements.items()}, effects, membership)
 
-        model = importance.Loadings(data.person.copy(), base, slots, np.hstack(loadings), n_effects)
-        precisions = importance.find_modes(packed, items, model, modes)
-        importance.weigh_points(packed, items, model, modes, precisions, _normals(sample, net), points, log_weights)
-        top = log_weights.max(axis=1, keepdims=True)
-        weights = np.exp(log_weights - top)
-        log_likelihood[sample] = top[:, 0] + np.log(weights.mean(axis=1))
-        weights /= weights.sum(axis=1, keepdims=True)
 
-        residuals = factors[0] @ points[:, : residual.width]
-        ability = centre[..., None] + spread[..., None] * (is_ability @ residuals)
-        mean[sample] = (ability @ weights[..., None])[..., 0]
-        variance[sample] = (ability**2 @ weights[..., None])[..., 0] - mean[sample] ** 2
-        running = np.cumsum(weights[:, :-1], axis=1)
-        quantile[sample] = ability[everyone, :, (running < (sample * 0.618034) % 1).sum(axis=1)]
-        if rng is not None:
-            drawn[sample] = residuals[everyone, :, (running < rng.random((n_persons, 1))).sum(axis=1)]
-    in_one_class = (array.reshape(n_samples, 1, -1) for array in (mean, variance, quantile, drawn))
-    return Integral(log_likelihood, np.ones((n_samples, 1, n_persons)), *in_one_class)
+def _elements(tiling: Tiling) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each variable, the elements that belong to these persons, and each one's person and slot."""
+    design, slots, found = tiling.design, tiling.person_slots(), {}
+    for part in tiling.parts:
+        grouping, data = design.term_of(part.name).grouping, design.data
+        assert grouping is not None
+        if part.name == RESIDUAL:  # which those without responses have too
+            level, person, rank = grouping.codes(data.table("person")), np.arange(len(slots)), np.zeros(len(slots), int)
+        else:
+            level, rows = np.unique(grouping.codes(data.rows(grouping.columns)), return_index=True)
+            person, rank = data.person[rows], part.rank[rows]
+        element, key = ((its[:, None] * part.width + np.arange(part.width)).ravel() for its in (level, rank))
+        found[part.name] = element, person.repeat(part.width), slots[person.repeat(part.width), part.first_key + key]
+    return found

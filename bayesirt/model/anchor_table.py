@@ -20,6 +20,7 @@ from bayesirt.model.items import Items, parameters_of
 from bayesirt.model.quantities import Reported, implied_predictors, reported
 
 REFERENCE = "reference"  # the column for the label of a nominal item's key, or last option
+SEVERAL_TRAITS = "main_trait"  # a column that marks a table whose items may be on several
 # The columns for the labels along each axis.
 LABEL_COLUMNS = {"step": "category", "option": "option"}
 _ALONG = range(1, MAX_CATEGORIES)
@@ -44,6 +45,8 @@ def anchor_table(anchors: Any, items: pd.Index) -> pd.DataFrame:
     if not pd.api.types.is_list_like(anchors):
         raise ModelError(f"anchors= takes an earlier fit, or a table such as its items(), not {anchors!r}.")
     table = _by_item(as_frame(anchors, optional=["item", *_NUMBERS, *_ERRORS, *_LABELS]), items)
+    if SEVERAL_TRAITS in table:
+        raise ModelError("Items that are on several traits cannot be anchors. Use their fit's score().")
     joint = {name: names.caseless(name) for name in table if JOINT_ERROR.fullmatch(names.caseless(name))}
     table = table.rename(columns=joint)
     _refuse_unread_columns(table.columns)

@@ -13,11 +13,13 @@ from bayesirt.formula.encoding import require_columns
 from bayesirt.formula.identification import Placed
 from bayesirt.formula.syntax import Formula, RandomPart, columns_of, label, parse
 from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
+from bayesirt.model import occasions, traits
 from bayesirt.model.design import Design
 from bayesirt.model.formula_terms import MAX_CORRELATED, Context, centred, column_term, fixed_term, random_term
 from bayesirt.model.given import Given
 from bayesirt.model.items import Items
 from bayesirt.model.latent import RESIDUAL, Latent
+from bayesirt.model.loadings import DIRECTION, DIRECTION_SD
 from bayesirt.model.priors import Prior, PriorBook
 from bayesirt.model.spec import Spec
 from bayesirt.model.variables import ClassRole, Coefficients, EffectBlock, Effects, Variable
@@ -26,7 +28,8 @@ _PERSON_PREDICTORS = ("ability", "residual", "spread", "membership")
 
 
 def items_of(spec: Spec, data: Responses) -> Items:
-    return Items.of(data.items, spec.families_of(data.items), [len(scale.labels) for scale in data.scales])
+    categories = [len(scale.labels) for scale in data.scales]
+    return Items.of(data.items, spec.families_of(data.items), categories, spec.signed)
 
 
 def build_design(spec: Spec, data: Responses, is_derived: bool = False) -> Design:
@@ -35,11 +38,14 @@ def build_design(spec: Spec, data: Responses, is_derived: bool = False) -> Desig
     One that `is_derived` from a user's may lack parameters that they gave priors for. Those priors are dropped.
     """
     items = items_of(spec, data)
-    builder = _Builder(spec, data, _formulas(spec, data), items, Given.of(spec, items))
+    stated = traits.Stated.of(spec, data, items)
+    data = stated.data
+    builder = _Builder(spec, data, stated.applied(_formulas(spec, data)), items, Given.of(spec, items), stated)
     builder.add_ability()
     for parameter in items.parameters:
         builder.add_formula(parameter)
     builder.add_series()
+    builder.add_directions()
     builder.add_spread()
     builder.add_classes()
     builder.add_anchor_errors()
@@ -58,9 +64,11 @@ def build_design(spec: Spec, data: Responses, is_derived: bool = False) -> Desig
             name: Predictor(
                 tuple(builder.terms.get(name, ())), builder.given.values.get(name), builder.given.loadings(name, items)
             )
-            for name in (*_PERSON_PREDICTORS, "easiness", "discrimination", *items.predictors)
+            for name in (*_PERSON_PREDICTORS, "easiness", "discrimination", *items.predictors, *builder.terms)
         },
-        latent=Latent(personal, builder.traits, spec.classes, builder.has_fixed_persons),
+        latent=Latent(
+            personal, builder.abilities, builder.scales(), stated.loadings, spec.classes, builder.has_fixed_persons
+        ),
         items=items,
         priors=builder.book.resolved,
     )
@@ -87,10 +95,12 @@ class _Builder:
     formulas: dict[str, Formula]
     items: Items
     given: Given
+    stated: traits.Stated
     variables: dict[str, Variable] = field(default_factory=dict)
     terms: dict[str, list[Term]] = field(default_factory=dict)
     parts: dict[str, RandomPart] = field(default_factory=dict)  # what each variable of effects was written as
-    traits: Grouping | None = None
+    abilities: Grouping | None = None  # which of a person's a response shows
+    trait: str | None = None  # the column of `(0 + trait|person)`, against which other terms are coded
 
     def __post_init__(self) -> None:
         self.book = PriorBook(self.spec.priors, self.spec.defaults)
@@ -106,6 +116,8 @@ class _Builder:
 
     def context(self, parameter: str) -> Context:
         data, known = self.data, self.given.values.get(parameter)
+        if parameter in ("ability", "spread"):
+            data = self.stated.person_data
         if known is not None:
             data = data.subset(np.ones(len(data.persons), dtype=bool), ~data.items.isin(known.index))
         widths = self.spec.defaults.formulas.get(parameter) or self.items.parameters[parameter].widths
@@ -119,7 +131,8 @@ class _Builder:
     def random_term(self, context: Context, part: RandomPart, sd_is_unit: bool = False) -> tuple[Effects, Term]:
         effects, term = random_term(context, part, set(self.variables), sd_is_unit)
         self.parts[effects.name] = part
-        return effects, term
+        # A person has effects in each class, with that class's SDs.
+        return replace(effects, classes="separate") if effects.personal and self.spec.classes > 1 else effects, term
 
     def add_ability(self) -> None:
         formula, context = self.formulas["ability"], self.context("ability")
@@ -139,8 +152,7 @@ class _Builder:
                 self.add("ability", effects, term)
 
         has_mean = self.has_fixed_persons or self.given.sets_zero or formula.intercept is True
-        trait = column_term(self.traits.columns[0]) if self.traits else ()
-        by = self.traits
+        trait, by = (column_term(self.trait), self.abilities) if self.trait else ((), None)
         if trait and trait in products and not has_mean:
             trait, by = (), None
         if made := fixed_term(context, trait, products, keep_base=has_mean):
@@ -151,13 +163,18 @@ class _Builder:
         return part.intercept and all(self.data.levels[name] == "person" for name in part.group)
 
     def as_residual(self, effects: Effects, term: Term, context: Context) -> Effects:
-        """What is special about the persons' residuals: traits, a fixed prior, or an SD for each class."""
-        (product, *others) = dict.fromkeys(term.encoding.products)
-        if not others and len(product) == 1 and product[0].is_column and not term.encoding.numeric:
-            name = str(product[0])
-            if self.data.levels[name] == "person":
-                raise ModelError(f"{name} does not vary within a person. For an SD by group use spread={name!r}.")
-            self.traits = Grouping.learn((name,), pd.DataFrame({name: term.encoding.levels[name]}))
+        """What is special about the persons' residuals: they may make up several abilities, or have a fixed prior."""
+        self.abilities = occasions.abilities_of(term, context.data)
+        if occasions.is_one_for_each_level(term):
+            (factor, *others), (name, *_) = term.encoding.products[0], term.encoding.example
+            if factor.is_column and not others:
+                if self.data.levels[name] == "person":
+                    raise ModelError(f"{name} does not vary within a person. For an SD by group use spread={name!r}.")
+                self.trait, self.abilities = (
+                    name,
+                    Grouping.learn((name,), pd.DataFrame({name: term.encoding.levels[name]})),
+                )
+            effects = self.with_later_sds(effects, term, context) if self.sd_is_unit else effects
         if self.has_fixed_persons and self.has_free_slopes and RESIDUAL not in self.spec.priors:
             # A prior of the wrong width would be met by making one item absurdly steep and the rest flat.
             return replace(effects, sds=(self.book.choose_sd(effects.sd_name, context.default_sd(1)),))
@@ -166,7 +183,28 @@ class _Builder:
             if prior.parameters["mu"]:
                 raise ModelError(f"The prior for {RESIDUAL} is about the persons' mean, so its mu must be 0.")
             return replace(effects, sds=(prior.parameters["sigma"],))
-        return replace(effects, classes="separate") if self.spec.classes > 1 else effects
+        return effects
+
+    def with_later_sds(self, effects: Effects, term: Term, context: Context) -> Effects:
+        """Common items put occasions on one scale, whose unit is the first one's SD, unless each has its slopes."""
+        if not columns_of(self.formulas["discrimination"].products).isdisjoint(
+            name for name in term.encoding.example if self.data.levels[name] == "response"
+        ):
+            return effects
+        frame, cell = context.data.cells(term.encoding.example)
+        first = occasions.first_on_same_scale(term.slopes(frame).argmax(axis=1)[cell], effects.width, context.data)
+        default = self.spec.defaults.later_sd or context.default_sd(1)
+        sds = (
+            sd if first[at] == at else self.book.choose_sd(effects.sd_name, default, name)
+            for at, (name, sd) in enumerate(zip(effects.labels, effects.sds, strict=True))
+        )
+        return replace(effects, sds=tuple(sds))
+
+    def scales(self) -> np.ndarray:
+        if self.abilities is None:
+            return np.zeros(1, dtype=int)
+        frame, cell = (data := self.stated.person_data).cells(self.abilities.columns)
+        return occasions.first_on_same_scale(self.abilities.codes(frame)[cell], len(self.abilities.levels), data)
 
     def add_formula(self, parameter: str) -> None:
         """The formula of an item parameter or of membership, for the items whose value is not given."""
@@ -210,13 +248,21 @@ class _Builder:
             prior = Prior("Normal", sigma=self.spec.defaults.series.get(series.description, series.prior_sd))
             self.add_plain(name, name, labels, prior, self.class_role(series.follows), grouping)
 
+    def add_directions(self) -> None:
+        loadings = self.stated.loadings
+        if loadings is None or self.abilities is None:
+            return
+        prior, role = Prior("Normal", sigma=DIRECTION_SD), self.class_role("discrimination")
+        for name, grouping in zip(loadings.predictors, loadings.groupings(self.abilities.levels), strict=True):
+            self.add_plain(name, DIRECTION, grouping.levels, prior, role, grouping)
+
     def add_spread(self) -> None:
         if "spread" not in self.formulas:
             return
         formula, context = self.formulas["spread"], self.context("spread")
         if formula.random or RESIDUAL not in self.variables or self.has_fixed_persons:
             raise ModelError("spread= takes fixed terms, such as 'gender', and needs (1|person) in ability.")
-        by = self.traits if self.traits and self.traits.label in formula.columns else None
+        by = self.abilities if self.trait in formula.columns else None
         _require_of_persons("spread", formula.columns.difference(by.columns if by else ()), self.data)
         # Each trait has its own SD already, so terms by trait are coded against that.
         if made := fixed_term(context, column_term(by.label) if by else (), formula.products, keep_base=False):
@@ -228,7 +274,8 @@ class _Builder:
         _require_of_persons("membership", self.formulas["membership"].columns, self.data)
         self.add_formula("membership")
         if "easiness" in self.spec.shared or self.given.sets_zero:
-            self.add_plain("ability", "class_mean", pd.Index(["Intercept"]), self.spec.defaults.class_mean, "contrast")
+            labels = pd.Index(["Intercept"]) if self.abilities is None else self.abilities.levels
+            self.add_plain("ability", "class_mean", labels, self.spec.defaults.class_mean, "contrast", self.abilities)
 
     def effect_blocks(self) -> tuple[EffectBlock, ...]:
         """Terms that were written with one id, as in `(1|i|item)`, make up one block. Any other is its own."""
@@ -265,6 +312,8 @@ class _Builder:
         return sum((other.block_id, other.group) == (part.block_id, part.group) for other in parts) == 1
 
     def check(self) -> None:
+        if self.spec.traits is not None and self.trait != self.stated.column:
+            raise ModelError("traits= needs a plain (1|person) in the ability formula, which it gives to each trait.")
         if self.sd_is_unit and RESIDUAL not in self.variables:
             raise ModelError(
                 "The model is not identified: nothing fixes the scale of the discriminations. "
@@ -279,7 +328,7 @@ class _Builder:
         placed = {
             name: [Placed("ability" if name == "residual" else name, t) for t in terms if t.variable != "class_mean"]
             for name, terms in self.terms.items()
-            if name not in self.items.series
+            if name not in self.items.series and not name.startswith(DIRECTION)
         }
         logit = [] if self.given.sets_zero else placed.pop("easiness", [])
         logit += placed.pop("ability", []) + placed.pop("residual", [])
@@ -300,16 +349,16 @@ class _Builder:
                 f"({self.spec.formulas['easiness']!r}). With fixed persons write easiness='0 + (1|item)'; "
                 "otherwise leave the 1 out of ability."
             )
-        if all(coefficients):
+        if all(coefficients) and self.stated.loadings is None:
             ability, easiness = (
                 next(term for term in self.terms[name] if term.grouping is None) for name in ("ability", "easiness")
             )
             identification.check_logit_coefficients(ability, easiness, self.data)
 
     def check_anchored_traits(self) -> None:
-        if self.traits is None:
+        if self.trait is None or self.abilities is None:
             return
-        frame, _ = self.data.cells([*self.traits.columns, "item"])
-        anchored = self.traits.codes(frame[frame["item"].isin(self.given.values["easiness"].index)])
-        if len(loose := self.traits.levels.delete(np.unique(anchored))):
+        frame, _ = self.data.cells([self.trait, "item"])
+        anchored = self.abilities.codes(frame[frame["item"].isin(self.given.values["easiness"].index)])
+        if len(loose := self.abilities.levels.delete(np.unique(anchored))):
             raise ModelError(f"The model is not identified: no anchor measures the traits {listing(loose)}.")

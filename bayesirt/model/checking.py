@@ -14,6 +14,7 @@ from bayesirt.model.anchor_table import anchored_labels, check_anchors
 from bayesirt.model.build import build_design, items_of
 from bayesirt.model.design import Design
 from bayesirt.model.spec import Spec
+from bayesirt.model.traits import pattern_of, require_identified
 
 
 def checked_design(spec: Spec, data: Responses) -> Design:
@@ -27,7 +28,10 @@ def checked_design(spec: Spec, data: Responses) -> Design:
     screening.require_binary(data, [kind == "binary" for kind in kinds.values()])
     if spec.anchors is not None:
         check_anchors(spec.anchors, items_of(spec, data))
-    return build_design(spec, data)
+    design = build_design(spec, data)
+    if spec.traits is not None and spec.anchors is None and (design.has_item_slopes or design.latent.loadings):
+        require_identified(pattern_of(spec, data.items), spec.correlated, design.sd_is_unit)
+    return design
 
 
 def warn_of_weaknesses(design: Design) -> None:
@@ -46,7 +50,9 @@ def warn_of_weaknesses(design: Design) -> None:
             "SD. If they come from a Rasch model, give them a column `discrimination` of 1."
         )
     estimated = design.predictors["easiness"].is_free(data.table("item"))
-    screening.warn_of_oddities(data, estimated, design.scorers(), design.item_traits)
+    screening.warn_of_oddities(data, estimated)
+    if not design.spec.signed:
+        screening.warn_of_opposed_items(data, design.scorers(), design.item_traits)
     for name in sorted(design.uses.labels - {"person", "item"}):
         names.warn_of_twins(data.column(name).unique().tolist(), f"levels of {name}")
     if len(data.persons) == 1:

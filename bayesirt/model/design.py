@@ -11,7 +11,8 @@ from bayesirt.data.like_fitted import Uses
 from bayesirt.data.responses import Responses
 from bayesirt.formula.terms import Predictor, Term
 from bayesirt.model.items import Items
-from bayesirt.model.latent import Latent
+from bayesirt.model.latent import RESIDUAL, Latent
+from bayesirt.model.loadings import DIRECTION
 from bayesirt.model.priors import Prior
 from bayesirt.model.spec import Spec
 from bayesirt.model.variables import Coefficients, EffectBlock, Effects, Variable
@@ -55,7 +56,7 @@ class Design:
     @property
     def leading_coefficients(self) -> list[Coefficients]:
         """Those that a reader wants first: all but the ones that only serve to make up single items."""
-        return [v for v in self.coefficients if v.name not in (*self.items.series, *self.anchor_errors)]
+        return [v for v in self.coefficients if v.name not in (*self.items.series, DIRECTION, *self.anchor_errors)]
 
     @property
     def effects(self) -> list[Effects]:
@@ -77,6 +78,25 @@ class Design:
         return any(
             self.data.levels[name] == "item" for term in self.predictors["discrimination"] for name in term.columns
         )
+
+    @property
+    def item_predictor_names(self) -> list[str]:
+        """Those that the families read, and those that weigh an item's traits."""
+        return [*self.items.predictors, *(self.latent.loadings.predictors if self.latent.loadings else ())]
+
+    @property
+    def person_blocks(self) -> list[EffectBlock]:
+        """The blocks of the persons' effects, which have one member each. The residuals' comes first."""
+        personal = (block for block in self.effect_blocks if block.members[0].personal)
+        return sorted(personal, key=lambda block: block.members[0].name != RESIDUAL)
+
+    def term_of(self, variable: str) -> Term:
+        return next(term for term in self.terms if term.variable == variable)
+
+    def without_persons(self, name: str) -> Predictor:
+        """A predictor with the persons' effects at zero."""
+        predictor = self.predictors[name]
+        return replace(predictor, terms=tuple(term for term in predictor if term.variable not in self.latent.variables))
 
     def block_of(self, variable: str) -> EffectBlock | None:
         """The block that a variable of effects belongs to."""
@@ -126,6 +146,12 @@ class Design:
         """One row for each person, or for each person and trait."""
         return self.latent.by_trait(self.data.table("person"))
 
+    def residual_slopes(self, frame: pd.DataFrame) -> np.ndarray:
+        """How the ability at some of the `ability_rows` is made up of the person's residuals, ``[row, term]``."""
+        assert self.latent.residual is not None
+        terms = self.person_level("residual").terms
+        return terms[0].slopes(frame).toarray() if terms else np.zeros((len(frame), self.latent.residual.width))
+
     @cached_property
     def item_blocks(self) -> np.ndarray:
         """The number of the block of each item of `data`."""
@@ -137,14 +163,51 @@ class Design:
         return np.array([block.categories for block in self.items.blocks])[self.item_blocks]
 
     @cached_property
+    def response_traits(self) -> np.ndarray:
+        """The number of the trait, or the main trait, that each response shows."""
+        if (traits := self.latent.traits) is None:
+            return np.zeros(len(self.data), dtype=np.int8)
+        frame, cell = self.data.cells(traits.columns)
+        return traits.codes(frame)[cell]
+
+    @cached_property
     def item_traits(self) -> np.ndarray:
-        """The number of the trait that each item of `data` measures."""
+        """The same for each item of `data`. Of occasions it is the first."""
         traits, data = self.latent.traits, self.data
         if traits is None:
             return np.zeros(len(data.items), dtype=int)
-        if traits.label in data.item_table:
+        if set(traits.columns) <= set(data.item_table):
             return traits.codes(data.table("item"))
-        return traits.codes(data.rows(traits.columns, first_rows(data.item, len(data.items))))
+        return self.latent.scales[self.response_traits[first_rows(data.item, len(data.items))]]
+
+    @cached_property
+    def layer_traits(self) -> np.ndarray:
+        """All the traits of each item of `data`, as `Loadings.traits` has them."""
+        loadings = self.latent.loadings
+        return (
+            self.item_traits[:, None]
+            if loadings is None
+            else loadings.traits[loadings.items.get_indexer(self.data.items)]
+        )
+
+    @property
+    def item_trait_counts(self) -> np.ndarray:
+        return (self.layer_traits >= 0).sum(axis=1)
+
+    @property
+    def trait_pattern(self) -> np.ndarray:
+        """``[item, trait]``."""
+        return (self.layer_traits[..., None] == np.arange(self.latent.n_traits)).any(axis=1)
+
+    @property
+    def layers(self) -> list["Design"]:
+        """For each layer, the design in which the items have that layer's trait, or else their main one."""
+        if self.latent.loadings is None or self.latent.traits is None:
+            return [self]
+        (column,), table = self.latent.trait_columns, self.data.item_table
+        codes = np.where(self.layer_traits < 0, self.layer_traits[:, :1], self.layer_traits).T
+        columns = (pd.Categorical.from_codes(its, self.latent.traits.levels) for its in codes)
+        return [replace(self, data=replace(self.data, item_table=table.assign(**{column: its}))) for its in columns]
 
     def scorers(self) -> np.ndarray:
         """For each response, a number for its person and trait: those that share it make up one score."""

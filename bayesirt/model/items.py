@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.families.arrays import Backend
-from bayesirt.families.base import DISCRIMINATION, EASINESS, IDENTITY, Family, Item, Parameter, Series
+from bayesirt.families.base import DISCRIMINATION, EASINESS, EITHER_SIGN, IDENTITY, Family, Item, Parameter, Series
 from bayesirt.formula.encoding import positions
 
 
@@ -38,9 +38,9 @@ class Items:
     parameters: dict[str, Parameter]
 
     @classmethod
-    def of(cls, ids: pd.Index, families: list[Family], categories: list[int]) -> "Items":
+    def of(cls, ids: pd.Index, families: list[Family], categories: list[int], is_signed: bool = False) -> "Items":
         distinct = list(dict.fromkeys(families))
-        parameters = parameters_of(distinct)
+        parameters = parameters_of(distinct) | ({DISCRIMINATION.name: EITHER_SIGN} if is_signed else {})
         prefixes = _prefixes(distinct)
         kinds = list(zip(map(distinct.index, families), categories, strict=True))
         codes, blocks = pd.factorize(np.fromiter(kinds, dtype=object))[0], []
@@ -72,7 +72,7 @@ class Items:
 
     @property
     def has_signed_slopes(self) -> bool:
-        """Whether discriminations may be negative, so that only their prior says which way ability runs."""
+        """Whether discriminations may be negative, so that the responses do not say which way ability runs."""
         return DISCRIMINATION.name in self.parameters and self.parameters[DISCRIMINATION.name].link is IDENTITY
 
     @property

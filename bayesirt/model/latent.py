@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from bayesirt.formula.terms import Grouping
+from bayesirt.model.loadings import Loadings
 from bayesirt.model.variables import Effects
 
 # The variable of the persons' residuals: the part of their ability that no covariate or group explains.
@@ -19,13 +21,18 @@ class Latent:
     """
 
     effects: tuple[Effects, ...]  # all whose levels each belong to one person
-    traits: Grouping | None  # the column that says which of a person's residuals an item measures
+    traits: Grouping | None  # the columns that say which of a person's abilities a response shows; occasions count
+    scales: np.ndarray  # for each trait, the first that shares items with it
+    loadings: Loadings | None  # if some item is on several traits
     classes: int
     has_fixed_persons: bool  # their residuals then have a prior, which stands for no population
 
     @property
     def residual(self) -> Effects | None:
         return next((effects for effects in self.effects if effects.name == RESIDUAL), None)
+
+    def effects_named(self, name: str) -> Effects:
+        return next(effects for effects in self.effects if effects.name == name)
 
     @property
     def variables(self) -> frozenset[str]:
@@ -44,6 +51,16 @@ class Latent:
     @property
     def n_traits(self) -> int:
         return 1 if self.traits is None else len(self.traits.levels)
+
+    @property
+    def has_occasions(self) -> bool:
+        """Whether some traits share their items, and so their scale."""
+        return len(set(self.scales)) < len(self.scales)
+
+    @property
+    def n_layers(self) -> int:
+        """The most traits that any item is on."""
+        return 1 if self.loadings is None else self.loadings.traits.shape[1]
 
     @property
     def trait_columns(self) -> tuple[str, ...]:

@@ -9,7 +9,8 @@ import pandas as pd
 from bayesirt.data.labels import combine
 from bayesirt.families.arrays import NUMPY, Backend
 from bayesirt.model.design import Design
-from bayesirt.model.predictors import abilities, discrimination_from, evaluate, log_class_priors
+from bayesirt.model.loadings import DIRECTION, TRAIT_SLOPES
+from bayesirt.model.predictors import abilities, discrimination_from, evaluate, log_class_priors, trait_weights
 from bayesirt.model.quantities import ItemValues, Reported, in_table_order
 from bayesirt.model.values import Values
 from bayesirt.model.variables import Coefficients, Effects
@@ -56,7 +57,9 @@ def variable_dims(design: Design) -> dict[str, tuple[str, ...]]:
     """The dimensions of each variable, SD and correlation, in the order in which a reader wants them."""
     coefficients = {v.name: (*_class_dims(design.copies(v)), v.dim) for v in design.coefficients}
     series = {
-        name: coefficients.pop(name) for name in (*design.items.series, *design.anchor_errors) if name in coefficients
+        name: coefficients.pop(name)
+        for name in (*design.items.series, DIRECTION, *design.anchor_errors)
+        if name in coefficients
     }
     sds = {e.sd_name: _class_dims(design.sd_copies(e)) + _term_dims(e) for e in design.effects if e.estimated.any()}
     correlations = {block.cor_name: (block.pair_dim,) for block in design.effect_blocks if block.correlation}
@@ -67,6 +70,12 @@ def variable_dims(design: Design) -> dict[str, tuple[str, ...]]:
 
 def item_dims(design: Design, what: Reported) -> tuple[str, ...]:
     return (*_class_dims(design.classes), "item", *([what.axis] if what.axis else []))
+
+
+def trait_slope_dims(design: Design) -> dict[str, tuple[str, ...]]:
+    """Empty unless some item has a slope on several traits."""
+    has_them = design.latent.loadings is not None and design.latent.loadings.slope is not None
+    return {TRAIT_SLOPES: (*_class_dims(design.classes), "item", "trait")} if has_them else {}
 
 
 def ability_dims(design: Design) -> tuple[str, ...]:
@@ -123,6 +132,11 @@ def named(
     for what in in_table_order(design.items):
         per_class = (sizes["item"], *([what.width] if what.axis else []))
         found[what.name] = shaped(item_dims(design, what), items.get(what), per_class)
+    for name, dims in trait_slope_dims(design).items():
+        slopes = discrimination_from(design, items.linear("discrimination"), xp)[..., None] * trait_weights(
+            design, values, xp
+        )
+        found[name] = shaped(dims, slopes, (sizes["item"], sizes["trait"]))
     found |= dict(sorted(effects.items(), key=lambda pair: pair[0] in design.latent.variables))
     if with_ability:
         per_class = (sizes["person"] * design.latent.n_traits,)

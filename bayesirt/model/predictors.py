@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from bayesirt.families.base import DISCRIMINATION, Item
 from bayesirt.formula.terms import Linear, Predictor
 from bayesirt.model.design import Design
 from bayesirt.model.items import ItemBlock, Items
+from bayesirt.model.loadings import Seen
 from bayesirt.model.values import Values
 
 # The log-probability of a category that an item does not have. Unlike -inf it leaves gradients finite.
@@ -37,6 +38,12 @@ def ability_from(design: Design, value_of: Callable[[str], Any], xp: Backend) ->
     if design.predictors["spread"]:
         ability = ability * xp.exp(value_of("spread"))
     return ability + value_of("ability") if design.predictors["ability"] else ability
+
+
+def seen_by(design: Design, value_of: Callable[[str], Any], xp: Backend, items: Any = slice(None)) -> Seen:
+    """What some of the data's items see of their traits, from a function that gives their predictors."""
+    loadings = design.latent.loadings
+    return Seen([1.0], value_of) if loadings is None else loadings.seen(xp, value_of, design.item_trait_counts[items])
 
 
 def discrimination_from(design: Design, linear: Any, xp: Backend = NUMPY) -> Any:
@@ -105,23 +112,36 @@ class Rows:
     """Every predictor of a model at each response of its data."""
 
     design: Design
-    predictors: dict[str, Gathered]
+    predictors: dict[str, Gathered]  # of the items
+    layers: list[dict[str, Gathered]]  # of ability, for each of an item's traits
     blocks: BlockRows
 
     @classmethod
     def of_responses(cls, design: Design) -> "Rows":
-        names = ("ability", "residual", "spread", *design.items.predictors)
-        predictors = {name: Gathered.over(design.predictors[name], design.data) for name in names}
-        return cls(design, predictors, BlockRows(design.items, design.item_blocks[design.data.item]))
+        def gathered(names: Sequence[str], data: Responses) -> dict[str, Gathered]:
+            return {name: Gathered.over(design.predictors[name], data) for name in names}
+
+        layers = [gathered(("ability", "residual", "spread"), layer.data) for layer in design.layers]
+        blocks = BlockRows(design.items, design.item_blocks[design.data.item])
+        return cls(design, gathered(design.item_predictor_names, design.data), layers, blocks)
+
+    def _seen(self, values: Values, xp: Backend) -> Seen:
+        return seen_by(self.design, partial(_value, self.predictors, values, xp), xp, self.design.data.item)
 
     def ability(self, values: Values, xp: Backend = NUMPY) -> Any:
-        """``[..., class, response]``."""
-        return ability_from(self.design, lambda name: self.predictors[name].value(values, xp), xp)
+        """What each response's item sees, ``[..., class, response]``."""
+        by_layer = [ability_from(self.design, partial(_value, layer, values, xp), xp) for layer in self.layers]
+        if len(by_layer) == 1:
+            return by_layer[0]
+        return sum(weight * ability for weight, ability in zip(self._seen(values, xp).weights, by_layer, strict=True))
 
     def log_probabilities(self, values: Values, xp: Backend = NUMPY) -> Any:
         """``[..., class, response, category]``."""
-        ability = self.ability(values, xp)
-        return self.blocks.log_probabilities(xp, ability, lambda name: self.predictors[name].value(values, xp))
+        return self.blocks.log_probabilities(xp, self.ability(values, xp), self._seen(values, xp).value_of)
+
+
+def _value(predictors: dict[str, Gathered], values: Values, xp: Backend, name: str) -> Any:
+    return predictors[name].value(values, xp)
 
 
 def abilities(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
@@ -152,14 +172,33 @@ def at_items(predictor: Predictor, data: Responses, by: np.ndarray | None = None
     return Linear(constant.offset, constant.operators + part.linear.left_multiplied(weights).operators)
 
 
+def _seen_by_items(design: Design, values: Values, xp: Backend, by: np.ndarray | None = None) -> Seen:
+    items = np.arange(len(design.data.items)).repeat(1 if by is None else int(by.max()) + 1)
+    return seen_by(
+        design, lambda name: evaluate(at_items(design.predictors[name], design.data, by), values, xp), xp, items
+    )
+
+
 def item_predictors(
     design: Design, values: Values, xp: Backend = NUMPY, by: np.ndarray | None = None
 ) -> dict[str, Any]:
     """The linear value of each of the items' predictors, ``[..., class, item]``, as `at_items` has the items."""
-    return {
-        name: evaluate(at_items(design.predictors[name], design.data, by), values, xp)
-        for name in dict.fromkeys([DISCRIMINATION.name, *design.items.predictors])
-    }
+    value_of = _seen_by_items(design, values, xp, by).value_of
+    return {name: value_of(name) for name in dict.fromkeys([DISCRIMINATION.name, *design.item_predictor_names])}
+
+
+def trait_weights(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
+    """How much of each trait an item sees, ``[..., class, item, trait]``. Leading axes may be missing."""
+    layers = zip(_seen_by_items(design, values, xp).weights, design.layer_traits.T, strict=True)
+    traits = np.arange(design.latent.n_traits)
+    return sum((weight + np.zeros(len(its)))[..., None] * (its[:, None] == traits) for weight, its in layers)
+
+
+def trait_slopes(design: Design, values: Values) -> np.ndarray:
+    """Each item's slope on each trait, ``[..., class, item, trait]``."""
+    slopes = discrimination_from(design, _seen_by_items(design, values, NUMPY).value_of(DISCRIMINATION.name))
+    lead = next(iter(values.values())).shape[:-2]
+    return slopes[..., None] * trait_weights(design, values) + np.zeros((*lead, design.classes, 1, 1))
 
 
 def mean_discrimination(design: Design, values: Values) -> np.ndarray:

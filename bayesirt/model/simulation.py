@@ -15,7 +15,8 @@ from bayesirt.families.arrays import NUMPY
 from bayesirt.formula.terms import Linear
 from bayesirt.model import naming
 from bayesirt.model.design import Design
-from bayesirt.model.predictors import Rows, at_items, evaluate, log_class_priors
+from bayesirt.model.loadings import TRAIT_SLOPES
+from bayesirt.model.predictors import Rows, at_items, evaluate, log_class_priors, trait_slopes
 from bayesirt.model.priors import Prior
 from bayesirt.model.quantities import ItemValues, reported
 from bayesirt.model.values import Values
@@ -52,6 +53,7 @@ def simulate(design: Design, parameters: Mapping[Any, Any], seed: Any) -> Simula
     """New responses in the layout of the design's data."""
     rng, stated, data = np.random.default_rng(seed), _Stated(design, parameters), design.data
     values = _draw_values(design, stated, rng)
+    _reach_trait_slopes(design, stated, values)
     _reach_item_quantities(design, stated, values)
     _reach_population(design, stated, values)
     found = naming.named(design, values, (), with_ability=True)
@@ -76,6 +78,7 @@ class _Stated:
         self.parameters, self.coords = parameters, naming.coordinates(design)
         self.dims = naming.variable_dims(design) | {"ability": naming.ability_dims(design)}
         self.dims |= {what.name: naming.item_dims(design, what) for what in reported(design.items)}
+        self.dims |= naming.trait_slope_dims(design)
         if design.classes > 1:
             self.dims |= {"person_class": ("person",), "class_share": (naming.CLASS,)}
         if unknown := [name for name in parameters if name not in self.dims]:
@@ -104,6 +107,8 @@ class _Stated:
         """A mapping's keys, or a table's index, are the labels of the last dimension but for a table's columns."""
         table = value if isinstance(value, pd.DataFrame) else pd.Series(value)
         known = labels[-table.ndim]
+        if table.ndim == 2 and set(table.columns) == set(labels[-1]):
+            table = table[labels[-1]]
         positions = names.find(known.tolist(), table.index.tolist())
         if len(unknown := table.index[positions < 0]):
             raise ModelError(
@@ -176,10 +181,28 @@ def _reach(design: Design, values: dict[str, np.ndarray], linear: Linear, target
         raise ModelError(f"The model cannot take these values of {name}: its formula or its anchors do not allow them.")
 
 
+def _reach_trait_slopes(design: Design, stated: _Stated, values: dict[str, np.ndarray]) -> None:
+    """Take up the slopes of items that are on several traits."""
+    loadings = design.latent.loadings
+    if loadings is None or loadings.slope is None:
+        return
+    if TRAIT_SLOPES not in stated.parameters:
+        if "discrimination" in stated.parameters:
+            raise ModelError(f"These items are on several traits, so state {TRAIT_SLOPES}, by item and trait.")
+        return
+    given = stated(TRAIT_SLOPES).reshape(design.classes, *design.trait_pattern.shape)
+    slopes = np.where(np.isnan(given), trait_slopes(design, values), given)
+    if slopes[:, ~design.trait_pattern].any() or not loadings.slope.allows(slopes[:, design.trait_pattern]).all():
+        raise ModelError(f"{TRAIT_SLOPES} must be {loadings.slope.allowed} on an item's traits, and 0 on the others.")
+    for name, target in loadings.linear_values(slopes).items():
+        _reach(design, values, at_items(design.predictors[name], design.data), target, TRAIT_SLOPES)
+
+
 def _reach_item_quantities(design: Design, stated: _Stated, values: dict[str, np.ndarray]) -> None:
     """Take up the items' quantities that were stated, such as their difficulties. Easiness overrules those."""
     items, shape = design.items, (design.classes, len(design.data.items))
     wanted = [what for what in reported(items) if what.name in stated.parameters]
+    wanted = [what for what in wanted if what.name != "discrimination" or TRAIT_SLOPES not in stated.parameters]
     for what in sorted(wanted, key=lambda what: (what.name == "easiness", what.is_ratio)):
         before = ItemValues.of(design, values)
         given = stated(what.name).reshape(*shape, *([what.width] if what.axis else []))

@@ -11,6 +11,8 @@ from bayesirt.model.priors import DEFAULTS, Defaults, Prior
 
 PERSONS = "(1|person)"
 ITEMS = "1 + (1|item)"
+# About a common mean, one item that runs against the others would be drawn towards them.
+SIGNED_ITEMS = "0 + (1|item)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,9 @@ class Spec:
     # What a fit found of the anchors: which had drifted, and each one's likely slope over its given one.
     freed: tuple[Hashable, ...] = ()
     slope_ratios: pd.Series | None = None
+    traits: Mapping[Hashable, tuple[Hashable, ...]] | None = None  # each one's items
+    correlated: bool = True  # of those traits
+    signed: bool = False
     classes: int = 1
     shared: tuple[str, ...] = ()
     defaults: Defaults = DEFAULTS

@@ -19,7 +19,8 @@ def flattened(values: Values, at_most: int | None = None) -> dict[str, np.ndarra
     """Values ``[chain, draw, ...]`` as ``[sample, ...]``, evenly thinned within chains if asked."""
     chains, draws = next(iter(values.values())).shape[:2]
     stride = 1 if at_most is None else -(-chains * draws // at_most)
-    return {name: value[:, ::stride].reshape(-1, *value.shape[2:]) for name, value in values.items()}
+    n_samples = chains * len(range(0, draws, stride))
+    return {name: value[:, ::stride].reshape(n_samples, *value.shape[2:]) for name, value in values.items()}
 
 
 def count(values: Values) -> int:
@@ -29,6 +30,11 @@ def count(values: Values) -> int:
 
 def taken(values: Values, samples: int | slice | np.ndarray) -> dict[str, np.ndarray]:
     return {name: value[samples] for name, value in values.items()}
+
+
+def of_class(values: Values, k: int) -> dict[str, np.ndarray]:
+    """Those of one class, whose axis stays."""
+    return {name: value[..., k % value.shape[-2], None, :] for name, value in values.items()}
 
 
 def slices(length: int, width: int, limit: int = CHUNK) -> list[slice]:

@@ -136,19 +136,23 @@ def _with_ability_by_occasion(design: Design, by: str) -> str:
     return " + ".join(filter(None, [replace(formula, random=kept).text, f"(0 + {_as_labels(design, by)}|person)"]))
 
 
-def _for_each_group(design: Design, by: str) -> str:
-    """The term that gives each group a value, in each trait."""
-    traits = design.latent.traits
-    return _as_labels(design, by) + (f":{quoted(traits.label)}" if traits is not None and traits.label != by else "")
+def for_each(design: Design, columns: Iterable[str]) -> str:
+    """The term that gives each combination of some columns a value."""
+    return ":".join(_as_labels(design, name) for name in dict.fromkeys(columns))
 
 
-def _tells_groups_apart(design: Design, terms: Iterable[Term], by: str) -> bool:
+def _item_trait_columns(design: Design) -> list[str]:
+    """Those that are no occasions. An item has the same slope on all of those, for a group too."""
+    return [name for name in design.latent.trait_columns if design.data.levels[name] == "item"]
+
+
+def _tells_groups_apart(design: Design, terms: Iterable[Term], by: str, within: Iterable[str]) -> bool:
     """Whether some of these terms give each group its own value, as fixed effects of schools do for types of school."""
     data = design.data
     for term in terms:
         if term.variable in design.latent.variables or (term.grouping and "item" in term.grouping.columns):
             continue
-        if term.grouping is None and not term.columns.issuperset(design.latent.trait_columns):
+        if term.grouping is None and not term.columns.issuperset(within):
             continue
         columns = term.columns.intersection(term.encoding.example) & design.person_columns
         factors = (name for name in columns if name in term.encoding.levels or data.column(name).nunique() == 2)
@@ -158,17 +162,18 @@ def _tells_groups_apart(design: Design, terms: Iterable[Term], by: str) -> bool:
 
 
 def _mean_terms(design: Design, by: str) -> list[tuple[str, str]]:
-    has_means = _tells_groups_apart(design, [*design.predictors["ability"], *design.predictors["easiness"]], by)
-    return [] if has_means else [("ability", _for_each_group(design, by))]
+    terms, traits = [*design.predictors["ability"], *design.predictors["easiness"]], design.latent.trait_columns
+    return [] if _tells_groups_apart(design, terms, by, traits) else [("ability", for_each(design, [by, *traits]))]
 
 
 def _spread_terms(design: Design, by: str) -> list[tuple[str, str]]:
     """Where the persons' SD is the unit, a group's spread is a factor on all its slopes, and is put there."""
-    if _tells_groups_apart(design, [*design.predictors["spread"], *design.predictors["discrimination"]], by):
+    terms, traits = [*design.predictors["spread"], *design.predictors["discrimination"]], _item_trait_columns(design)
+    if _tells_groups_apart(design, terms, by, traits):
         return []
     if design.sd_is_unit and not design.items.has_signed_slopes:
-        return [("discrimination", _for_each_group(design, by))]
-    return [("spread", _for_each_group(design, by))] * (design.data.levels[by] == "person")
+        return [("discrimination", for_each(design, [by, *traits]))]
+    return [("spread", for_each(design, [by, *traits]))] * (design.data.levels[by] == "person")
 
 
 def _item_terms(design: Design, by: str) -> list[tuple[str, str]]:

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from bayesirt.figures import curves, differences, estimates, sampling
 from bayesirt.model.design import Design
-from bayesirt.results import checks, description, drift, fit_of_items, mixture, reliability, scoring, tables
+from bayesirt.results import checks, description, drift, fit_of_items, loadings, mixture, reliability, scoring, tables
 from bayesirt.results.checks import MAX_PAIRED_ITEMS
 from bayesirt.results.draws import Draws
 from bayesirt.results.items import for_reading, items_table
@@ -45,6 +45,9 @@ def _estimates(draws: Draws, persons: bool, ci_prob: float) -> Iterator[Section]
         note = "Easiness is net of the classes' common shift."
         yield "Differences between classes", note, mixture.class_differences(draws, ci_prob)
     yield "Items", "", for_reading(items_table(draws, None, None, ci_prob))
+    if design.latent.scales.any():
+        yield "Loadings", "", loadings.loadings(draws, ci_prob)
+        yield "Omega", "Each row is about the sum of that trait's items.", loadings.omega(draws, ci_prob)
     if draws.record.drift is not None:
         note = "How much easier each anchor is than it was given. Those that were freed do not set the scale."
         yield "Anchor drift", note, drift.anchor_drift(draws, ci_prob)
@@ -88,6 +91,8 @@ def _figures(draws: Draws, ci_prob: float) -> Iterator[tuple[str, str]]:
         "Information": partial(curves.information, draws, None, ci_prob),
         "Wright map": partial(estimates.wright_map, draws, None),
     }
+    if design.latent.scales.any():
+        makers["Loadings"] = partial(estimates.loadings, draws, None, ci_prob)
     if len(tables.variances(draws, ci_prob)):
         makers["Variance components"] = partial(estimates.variances, draws, ci_prob)
     for group in _groups(design):

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bayesirt.marginal.integral import even_levels
+
 # In logits, or in the log of a slope: the SDs that differences may have among items that agree, and among the others.
 _TOLERANCES = (0.05, 0.1, 0.15)
 _WIDE = 1.0
@@ -110,8 +112,7 @@ def _chances_to_agree(apart: np.ndarray, variance: np.ndarray, n_samples: int) -
     log_posterior = np.empty((len(_TOLERANCES), len(_SHARES_APART), len(apart)))
     for t, (s, share) in product(range(len(_TOLERANCES)), enumerate(_SHARES_APART)):
         log_posterior[t, s] = (wide + np.log(share + (1 - share) * np.exp(log_odds[t]))).sum(axis=1)
-    evenly = (0.5 + np.arange(n_samples) * (np.sqrt(5) - 1) / 2) % 1
-    drawn = np.searchsorted(np.cumsum(special.softmax(log_posterior))[:-1], evenly)
-    tolerance, share, level = np.unravel_index(drawn, log_posterior.shape)
-    chances = special.expit(log_odds[tolerance, level] - special.logit(_SHARES_APART)[share, None])
+    drawn = np.searchsorted(np.cumsum(special.softmax(log_posterior))[:-1], even_levels(n_samples))
+    tolerance, shares, level = np.unravel_index(drawn, log_posterior.shape)
+    chances = special.expit(log_odds[tolerance, level] - special.logit(_SHARES_APART)[shares, None])
     return np.maximum(chances, 1e-100), np.array(_TOLERANCES)[tolerance]

@@ -10,6 +10,7 @@ from scipy import linalg, sparse, stats
 from bayesirt.data.booklets import Booklets, booklets_of
 from bayesirt.formula.expressions import quoted
 from bayesirt.formula.terms import one_hot
+from bayesirt.model.variants import for_each
 from bayesirt.results.draws import Draws
 from bayesirt.results.joint import Joint
 from bayesirt.sampling.run import INACCURATE
@@ -28,8 +29,9 @@ def unlike_booklets(draws: Draws) -> list[str]:
         return []
     if not _differ(Joint.of(draws, _DRAWS), booklets):
         return []
-    column, traits = booklets.column or "booklet", design.latent.traits
-    term = f"C({quoted(column)})" + ("" if traits is None else f":{quoted(traits.label)}")
+    term = f"C({quoted(booklets.column or 'booklet')})"
+    if design.latent.traits is not None and design.spec.traits is None:
+        term += f":{for_each(design, design.latent.trait_columns)}"
     first = "Fit" if booklets.column else "Add a person column `booklet` that says which set of items each had, and fit"
     return [
         f"The {len(booklets.labels)} booklets went to groups that clearly differ on their common items, and the model "
@@ -50,7 +52,11 @@ def _differ(joint: Joint, booklets: Booklets) -> bool:
         if (block := design.block_of(term.variable)) is None or term.grouping is None:
             continue
         effects = joint.values[term.variable]
-        effects = (effects * joint.membership).sum(axis=1) if effects.shape[1] > 1 else effects[:, 0]
+        effects = (
+            (effects * joint.membership.repeat(block.width, axis=-1)).sum(axis=1)
+            if effects.shape[1] > 1
+            else effects[:, 0]
+        )
         factor = block.factor(joint.values)[..., block.terms[term.variable], :]
         of_level = (factor @ factor.mT).mean(axis=(0, 1))
         weights = averaging @ term.operator(frame).matrix

@@ -8,8 +8,9 @@ import pandas as pd
 from scipy import special
 
 from bayesirt.families.arrays import NUMPY
+from bayesirt.model.design import Design
 from bayesirt.model.predictors import BlockRows, item_predictors
-from bayesirt.model.values import count
+from bayesirt.model.values import Values, count, of_class
 from bayesirt.results.draws import Draws
 from bayesirt.results.joint import Joint
 from bayesirt.results.nuisance import Nuisance, marginal_information
@@ -22,27 +23,59 @@ _WEIGHTS = special.softmax(-(_NODES**2) / 2)
 
 
 class Curves:
-    """A fit's items, with the terms that vary within an item at their mean, and testlet effects averaged over."""
+    """A fit's items, with what varies within an item at its mean, and a person's other effects averaged over."""
 
     def __init__(self, draws: Draws) -> None:
-        self.design = design = draws.design
-        self.joint = Joint.of(draws, 40)
+        self.design, self.joint, values = draws.design, Joint.of(draws, 40), draws.flat(DRAWS)
         self.abilities = self.joint.abilities()
-        values = draws.flat(DRAWS)
-        shape = (count(values), design.classes, len(design.data.items))
-        self._predictors = {
-            name: np.broadcast_to(value, shape) for name, value in item_predictors(design, values).items()
-        }
         low, high = np.quantile(self.abilities, [0.001, 0.999])
         self.grid = np.linspace(min(low, -2.0), max(high, 2.0), 61)
-        self._nuisance = Nuisance.of(design, values, self._predictors["discrimination"][:, 0])
+        self._classes = [_InClass(self.design, of_class(values, k), self.grid) for k in range(self.design.classes)]
+
+    def probabilities(self, item: int) -> np.ndarray:
+        """``[sample, class, ability, category]``."""
+        return np.concatenate([its.probabilities(item) for its in self._classes], axis=1)
+
+    def information(self, items: np.ndarray) -> np.ndarray:
+        """What some items together say of ability, ``[sample, class, ability]``."""
+        return np.concatenate([its.information(items) for its in self._classes], axis=1)
+
+    @property
+    def seen_per_ability(self) -> np.ndarray:
+        """By how much what each item sees rises with its main trait, on average, ``[item, class]``."""
+        ones = np.ones(len(self.design.data.items))
+        return np.column_stack(
+            [ones if its.nuisance is None else its.nuisance.slope.mean(axis=0) for its in self._classes]
+        )
+
+    def observed(self, item: int, latent_class: int) -> pd.DataFrame:
+        """The share of each category in bins of ability, indexed by the bins' means.
+
+        Persons are binned by draws of their ability, not by its mean, which would steepen the curve.
+        """
+        data = self.design.data
+        rows = np.flatnonzero(data.item == item)
+        inside = (self.joint.member[:, data.person[rows]] == latent_class).ravel()
+        ability = self.abilities[:, self.design.response_traits[rows], data.person[rows]].ravel()[inside]
+        scores = np.eye(self.design.item_categories[item])[np.tile(data.score[rows], len(self.joint))[inside]]
+        bins = np.argsort(np.argsort(ability)) * _BINS // max(len(ability), 1)
+        return pd.DataFrame(scores).assign(ability=ability).groupby(bins).mean().set_index("ability")
+
+
+class _InClass:
+    """The curves of one class, whose axis stays."""
+
+    def __init__(self, design: Design, values: Values, grid: np.ndarray) -> None:
+        self.design, self.grid, shape = design, grid, (count(values), 1, len(design.data.items))
+        self._predictors = {name: np.broadcast_to(its, shape) for name, its in item_predictors(design, values).items()}
+        self.nuisance = Nuisance.of(design, values, self._predictors["discrimination"][:, 0])
         self._by_item: dict[int, np.ndarray] = {}
 
     def _averaged(self, item: int, function: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
         """A function of what the item sees of a person, at each ability, averaged over their other effects."""
-        if self._nuisance is None:
+        if self.nuisance is None:
             return function(item, self.grid)
-        mean, sd = self._nuisance.slope[:, item, None, None] * self.grid, self._nuisance.sd[:, item, None, None]
+        mean, sd = self.nuisance.slope[:, item, None, None] * self.grid, self.nuisance.sd[:, item, None, None]
         return np.sum([w * function(item, mean + sd * z) for z, w in zip(_NODES, _WEIGHTS, strict=True)], axis=0)
 
     def _conditional_probabilities(self, item: int, ability: np.ndarray) -> np.ndarray:
@@ -60,39 +93,26 @@ class Curves:
 
     def information(self, items: np.ndarray) -> np.ndarray:
         """What some items together say of ability, ``[sample, class, ability]``."""
-        if self._nuisance is None:
+        if self.nuisance is None:
             return reduce(np.add, (self._conditional_information(item, self.grid) for item in items))
         for item in set(items.tolist()) - self._by_item.keys():
             self._by_item[item] = self._averaged(item, self._conditional_information)[:, 0]
-        found = self._nuisance.information(items, np.stack([self._by_item[item] for item in items], axis=-1))
-        if (clusters := self._nuisance.clusters(items)) is None:
+        found = self.nuisance.information(items, np.stack([self._by_item[item] for item in items], axis=-1))
+        if (clusters := self.nuisance.clusters(items)) is None:
             return found[:, None]
         # That approximation can be a fifth too high. How much hardly depends on the draw, so one shows it for all.
-        sample, at = int(np.argsort(self._nuisance.sd[:, items].mean(axis=1))[len(found) // 2]), slice(None, None, 6)
+        sample, at = int(np.argsort(self.nuisance.sd[:, items].mean(axis=1))[len(found) // 2]), slice(None, None, 6)
         exact = np.sum([self._exact_information(cluster, sample, self.grid[at]) for cluster in clusters], axis=0)
         return (found * np.interp(self.grid, self.grid[at], exact / found[sample, at]))[:, None]
 
     def _exact_information(self, items: np.ndarray, sample: int, abilities: np.ndarray) -> np.ndarray:
         """That of items which share one effect, at one draw."""
-        assert self._nuisance is not None
+        assert self.nuisance is not None
         rows = BlockRows(self.design.items, self.design.item_blocks[items])
-        slope, loading = self._nuisance.slope[sample, items], self._nuisance.factors[0][sample, items, 0]
+        slope, loading = self.nuisance.slope[sample, items], self.nuisance.factors[0][sample, items].sum(axis=-1)
 
         def log_probabilities(ability: float, effect: np.ndarray) -> np.ndarray:
             seen = slope * ability + loading * effect[:, None]
             return rows.log_probabilities(NUMPY, seen, lambda name: self._predictors[name][sample, 0, items])
 
         return marginal_information(log_probabilities, len(items), abilities)
-
-    def observed(self, item: int, latent_class: int) -> pd.DataFrame:
-        """The share of each category in bins of ability, indexed by the bins' means.
-
-        Persons are binned by draws of their ability, not by its mean, which would steepen the curve.
-        """
-        data = self.design.data
-        rows = np.flatnonzero(data.item == item)
-        inside = (self.joint.member[:, data.person[rows]] == latent_class).ravel()
-        ability = self.abilities[:, self.design.item_traits[item], data.person[rows]].ravel()[inside]
-        scores = np.eye(self.design.item_categories[item])[np.tile(data.score[rows], len(self.joint))[inside]]
-        bins = np.argsort(np.argsort(ability)) * _BINS // max(len(ability), 1)
-        return pd.DataFrame(scores).assign(ability=ability).groupby(bins).mean().set_index("ability")

@@ -2,6 +2,7 @@
 
 from itertools import groupby
 
+import numpy as np
 import pandas as pd
 
 from bayesirt.data.responses import describe
@@ -10,6 +11,7 @@ from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.model.anchor_errors import OWN_ERROR, SHARED_ERROR
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
+from bayesirt.model.loadings import DIRECTION
 from bayesirt.model.priors import Prior
 from bayesirt.results.draws import Draws
 
@@ -20,7 +22,10 @@ def _linear_name(design: Design, predictor: str) -> str:
         return design.items.series[predictor].description
     if predictor in design.items.parameters:
         return f"{design.items.parameters[predictor].link.name} {predictor}".strip()
-    return {"spread": "log spread", "membership": "class logits"}.get(predictor, predictor)
+    direction = (
+        "slope on a further trait" if design.items.has_signed_slopes else "log of a further slope over the main one"
+    )
+    return {"spread": "log spread", "membership": "class logits", DIRECTION: direction}.get(predictor, predictor)
 
 
 def title(design: Design) -> str:
@@ -35,6 +40,8 @@ def equation(design: Design) -> str:
     spec, lines = design.spec, []
     for family in design.items.families:
         scaled = "discrimination * ability" if family.parameters else "ability"
+        if design.latent.loadings is not None:
+            scaled = f"sum over the item's traits of {scaled.replace('discrimination', 'slope')}"
         n_items = sum(len(block.items) for block in design.items.blocks if block.family is family)
         which = f"{family.name}, {n_items:,} items: " * (len(design.items.families) > 1)
         lines.append(which + family.equation.format(logit=f"{scaled} + easiness"))
@@ -43,7 +50,27 @@ def equation(design: Design) -> str:
         f"{name} is fixed" + ("" if isinstance(value, pd.Series) else f" at {value:g}")
         for name, value in spec.fixed.items()
     ]
+    if spec.traits is not None:
+        sizes = listing((f"{name} ({len(items):,} items)" for name, items in spec.traits.items()), 30)
+        lines.append(f"{'correlated' if spec.correlated else 'independent'} traits: {sizes}")
+    if shared := _under_one_slope(design):
+        lines.append(
+            f"an item's one discrimination multiplies all of {listing(shared, 10)}; for a slope on each, use traits="
+        )
     return "\n".join(lines)
+
+
+def _under_one_slope(design: Design) -> list[str]:
+    """The persons' effects on ability, if some response has several. An occasion's together make up one ability."""
+    effects = [its for its in design.latent.effects if its.parameter == "ability"]
+    if not design.has_item_slopes or design.latent.loadings is not None:
+        return []
+    if len(effects) == 1 and (effects[0].width == 1 or design.latent.traits is not None):
+        return []
+    return [
+        f"({' + '.join(its.labels) if its.width < 4 else '...'}|{its.group})".replace("Intercept", "1")
+        for its in effects
+    ]
 
 
 def scale(design: Design) -> str:
@@ -62,11 +89,16 @@ def scale(design: Design) -> str:
     if design.classes > 1 and "class_mean" not in design.variables:
         zero += " of each class"
     unit = "the logit" if not slopes else "the residual person SD"
+    if slopes and (traits := design.latent.traits) is not None and design.latent.has_occasions:
+        residual = design.latent.effects_named(RESIDUAL)
+        if residual.width == len(traits.levels) and residual.labels[0] != "Intercept" and residual.estimated.any():
+            unit += f" at {listing(np.array(residual.labels)[~residual.estimated])}"
     if slopes.known is not None:
         unit = "the logit of the items whose discrimination is 1"
     if slopes and slopes.known is None and design.latent.has_fixed_persons:
         unit = "set by a mean log discrimination of 0"
-    return f"0 is {zero}; the unit is {unit}"
+    way = "; each trait points the way of most of its items" * (design.spec.signed and slopes.known is None)
+    return f"0 is {zero}; the unit is {unit}{way}"
 
 
 def model_facts(design: Design) -> dict[str, str]:
@@ -101,7 +133,8 @@ def model_facts(design: Design) -> dict[str, str]:
 
 def planned_path(design: Design, needs_persons: bool) -> str:
     obstacle = "the added variables depend on the persons" if needs_persons else obstacle_to_integration(design)
-    return f"explicit ({obstacle})" if obstacle else "integrated (each person is integrated out)"
+    sampled = "explicit" if design.latent.loadings is None else "textbook"
+    return f"{sampled} ({obstacle})" if obstacle else "integrated (each person is integrated out)"
 
 
 def fit_facts(draws: Draws) -> dict[str, str]:

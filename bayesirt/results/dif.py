@@ -75,6 +75,11 @@ def refit(draws: Draws, by: str, request: Request) -> Draws:
         )
     if draws.design.latent.residual is None:
         raise ModelError("This model has no (1|person) in ability, so it cannot compare persons of equal ability.")
+    if draws.design.latent.loadings is not None:
+        raise ModelError(
+            "Where items are on several traits, a group's shift on one trait cannot be told from DIF in the items that "
+            "set it apart. Use dif() on a model with each item on its main trait."
+        )
     _Groups.of(draws.design, by)
     key = "dif", by, tuple(request.options.items())
     if key not in draws.cache:
@@ -137,7 +142,6 @@ def _lines(design: Design, values: Values, groups: _Groups, traits: np.ndarray) 
 
     def by_group(predictor: Predictor) -> np.ndarray:
         """What describes the persons is taken in each group. The rest, such as raters, is held equal."""
-        predictor = replace(predictor, terms=tuple(t for t in predictor if t.variable not in design.latent.variables))
 
         def is_of_group(needs: frozenset[str]) -> bool:
             return groups.by in needs or needs <= design.person_columns
@@ -148,8 +152,8 @@ def _lines(design: Design, values: Values, groups: _Groups, traits: np.ndarray) 
         return np.broadcast_to(total, (shape[0], 1, shape[1] * shape[2])).reshape(shape)
 
     means, sds = _populations(design, values, groups, traits)
-    slope = discrimination_from(design, by_group(design.predictors["discrimination"]))
-    easiness = by_group(design.predictors["easiness"]) + slope * means[:, traits]
+    slope = discrimination_from(design, by_group(design.without_persons("discrimination")))
+    easiness = by_group(design.without_persons("easiness")) + slope * means[:, traits]
     return Lines(slope * sds[:, traits] if design.sd_is_unit else slope, easiness), sds
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayesirt.errors import ModelError, listing
-from bayesirt.marginal.persons import integrate_persons
+from bayesirt.marginal.persons import draw_persons
 from bayesirt.model import naming
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
@@ -82,6 +82,11 @@ class Draws:
         """Random numbers that follow from the fit's seed, unless another is given."""
         return np.random.default_rng([self.record.seed if seed is None else seed, *purpose.encode()])
 
+    @property
+    def counted_values(self) -> dict[str, np.ndarray]:
+        """A model may have nothing but persons, and the count of samples must still be known."""
+        return self.values or {"": np.zeros((*self.shape, 1, 0))}
+
     def flat(self, at_most: int | None = None) -> dict[str, np.ndarray]:
         """All that was sampled, ``[sample, class, element]``."""
         return flattened(self.values | (self.sampled_persons or {}), at_most)
@@ -97,9 +102,10 @@ class Draws:
     @cached_property
     def stride(self) -> int:
         """How the draws of `persons` are thinned."""
-        size = len(self.design.data.persons) * self.design.classes
-        if self.sampled_persons is not None or size <= MANY_PERSONS:
+        design = self.design
+        if self.sampled_persons is not None or len(design.data.persons) * design.classes <= MANY_PERSONS:
             return 1
+        size = sum(effects.size for effects in design.latent.effects) * design.classes
         return min(-(-size * self.shape[0] * self.shape[1] // MAX_PERSON_DRAWS), self.shape[1])
 
     @cached_property
@@ -107,20 +113,15 @@ class Draws:
         """As they were sampled, or else drawn from their conditional posterior."""
         if self.sampled_persons is not None:
             return Persons(self.sampled_persons)
-        values = flattened({name: value[:, :: self.stride] for name, value in self.values.items()})
-        residuals, members, class_rng = [], [], self.rng("classes")
-        for _, integral in integrate_persons(self.design, values, self.rng("abilities")):
-            residuals.append(integral.residuals)
-            if self.design.classes > 1:
-                members.append(draw_classes(integral.membership, class_rng).astype(np.int8))
-
-        def by_chain(parts: list[np.ndarray]) -> np.ndarray:
-            return np.concatenate(parts, axis=-1).reshape(
-                self.shape[0], -1, *parts[0].shape[1:-1], len(self.design.data.persons)
-            )
-
-        drawn = by_chain(residuals) if self.saved_residuals is None else self.saved_residuals
-        return Persons({RESIDUAL: drawn}, self.stride, by_chain(members) if members else None)
+        values = flattened({name: value[:, :: self.stride] for name, value in self.counted_values.items()})
+        effects, membership = draw_persons(self.design, values, self.rng("abilities"))
+        effects = {name: its.reshape(self.shape[0], -1, *its.shape[1:]) for name, its in effects.items()}
+        if self.saved_residuals is not None:
+            effects[RESIDUAL] = self.saved_residuals
+        if self.design.classes == 1:
+            return Persons(effects, self.stride)
+        member = draw_classes(membership, self.rng("classes")).astype(np.int8)
+        return Persons(effects, self.stride, member.reshape(self.shape[0], -1, member.shape[-1]))
 
     @property
     def complete(self) -> dict[str, np.ndarray]:
@@ -151,7 +152,9 @@ class Draws:
         groups = {"sample_stats": self.statistics}
         groups["observed_data"] = xr.Dataset({"response": ("observation", design.data.score)}, self.observations())
         if self.stride > 1:
-            groups["posterior_persons"] = self.dataset({n: with_persons[n] for n in ("ability", RESIDUAL)}, self.stride)
+            groups["posterior_persons"] = self.dataset(
+                {n: with_persons[n] for n in ("ability", *self.persons.effects)}, self.stride
+            )
             reported, free = self.named(self.values), free_draws(design, self.values, None, self.rng("free"))
         else:
             reported, free = with_persons, free_draws(design, self.complete, self.persons.member, self.rng("free"))

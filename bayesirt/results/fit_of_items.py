@@ -7,6 +7,7 @@ from scipy import special
 from bayesirt.data.classical import above_item_means, correlations
 from bayesirt.data.labels import code_ids, combine
 from bayesirt.formula.encoding import require_columns
+from bayesirt.model.predictors import trait_slopes
 from bayesirt.results import score_groups
 from bayesirt.results.draws import Draws
 from bayesirt.results.fixed_persons import for_checking
@@ -18,18 +19,28 @@ from bayesirt.results.summaries import describe, labelled
 _UNRELATED = 0.25
 
 
+def _signs(draws: Draws) -> np.ndarray:
+    """With `signed=True`, an item that runs against its trait counts in reverse."""
+    design = draws.design
+    if not design.spec.signed:
+        return np.ones(len(design.data.items))
+    slopes = trait_slopes(design, draws.flat(DRAWS)).mean(axis=(0, 1))
+    return np.where(slopes[np.arange(len(slopes)), design.item_traits] < 0, -1.0, 1.0)
+
+
 class _Rest:
     """Each response beside how its person did on the same trait outside its group."""
 
     def __init__(self, draws: Draws, group: np.ndarray, n_groups: int) -> None:
         self.item, self.scorer, self.n_groups = draws.design.data.item, draws.design.scorers(), n_groups
+        self.signs = _signs(draws)[self.item]
         self.cell = combine([self.scorer, group], len(group))[0]
         n_others = np.bincount(self.scorer)[self.scorer] - np.bincount(self.cell)[self.cell]
         self.rows = slice(None) if n_others.all() else np.flatnonzero(n_others)
         self.group, self.n_others = group[self.rows], n_others[self.rows]
 
     def correlations(self, points: np.ndarray) -> np.ndarray:
-        above = above_item_means(self.item, points)
+        above = above_item_means(self.item, points) * self.signs
         others = np.bincount(self.scorer, above)[self.scorer] - np.bincount(self.cell, above)[self.cell]
         return correlations(self.group, above[self.rows], others[self.rows] / self.n_others, self.n_groups)
 

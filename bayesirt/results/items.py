@@ -10,7 +10,7 @@ from bayesirt.data import names
 from bayesirt.data.labels import code_ids
 from bayesirt.formula.encoding import require_columns
 from bayesirt.model import naming
-from bayesirt.model.anchor_table import JOINT_ERROR, LABEL_COLUMNS, REFERENCE
+from bayesirt.model.anchor_table import JOINT_ERROR, LABEL_COLUMNS, REFERENCE, SEVERAL_TRAITS
 from bayesirt.model.design import Design
 from bayesirt.model.quantities import ItemValues, Reported, in_table_order, quantity_of
 from bayesirt.model.values import count, flattened
@@ -56,6 +56,8 @@ def described_items(
         for column, value in _columns(parameters, what):
             by_row = np.swapaxes(np.broadcast_to(value, shape), 1, 2).reshape(shape[0], -1)
             parts.append(describe(by_row, ci_prob, column, median=what.is_ratio))
+            if column == "discrimination" and design.spec.signed and design.latent.loadings is None:
+                parts[-1]["p_negative"] = np.where(np.isnan(by_row[0]), np.nan, (by_row < 0).mean(axis=0))
     row = data.item.astype(np.int64) * n_groups + (0 if groups is None else groups.of_response)
     counts = pd.Series(np.bincount(row, minlength=shape[2]).repeat(design.classes), name="n_responses")
     facts = _facts(design).iloc[np.arange(len(counts)) // (n_groups * design.classes)].reset_index(drop=True)
@@ -67,7 +69,9 @@ def described_items(
         axes[naming.CLASS] = pd.RangeIndex(1, design.classes + 1)
     if len(axes) > 1:
         return labelled(table.set_axis(pd.MultiIndex.from_product(axes.values(), names=list(axes))), ci_prob)
-    return labelled(table.join(error_columns(parameters, n_samples, design.item_traits)).set_axis(data.items), ci_prob)
+    if design.latent.loadings is None:
+        table = table.join(error_columns(parameters, n_samples, design.item_traits))
+    return labelled(table.set_axis(data.items), ci_prob)
 
 
 def for_reading(table: pd.DataFrame) -> pd.DataFrame:
@@ -110,5 +114,7 @@ def _facts(design: Design) -> pd.DataFrame:
         facts["family"] = [family.name for family in families]
     traits = design.latent.traits
     if traits is not None and traits.label in design.data.item_table:
-        facts["trait"] = design.data.item_table[traits.label].array
+        facts["trait" if design.latent.loadings is None else SEVERAL_TRAITS] = design.data.item_table[
+            traits.label
+        ].array
     return facts

@@ -6,14 +6,13 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.errors import ModelError
-from bayesirt.marginal.persons import integrate_persons
+from bayesirt.marginal.persons import draw_persons
 from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.predictors import abilities
 from bayesirt.model.values import count, flattened, taken
 from bayesirt.results.draws import MAX_PERSON_DRAWS, Draws, draw_classes
 from bayesirt.results.mixture import class_scales
-from bayesirt.results.persons import ability_names, by_person, conditioned
+from bayesirt.results.persons import by_person, conditioned, trait_names
 
 
 @dataclass(frozen=True)
@@ -28,18 +27,19 @@ class Joint:
     @classmethod
     def of(cls, draws: Draws, at_most: int | None = None, seed: int | None = None) -> "Joint":
         """Thinned evenly to `at_most` draws, or further where persons are very many."""
-        design, n_persons = draws.design, len(draws.design.data.persons)
+        design = draws.design
         if draws.sampled_persons is not None:
             return cls.in_one_class(design, draws.flat(at_most))
         if at_most is None and seed is None and design.classes == 1 and draws.stride == 1:
             return cls.in_one_class(design, flattened(draws.complete))  # the very draws of `idata`
-        limit = max(MAX_PERSON_DRAWS // n_persons, 100) if draws.stride > 1 else None
+        limit = (
+            max(MAX_PERSON_DRAWS // sum(its.size for its in design.latent.effects), 100) if draws.stride > 1 else None
+        )
         values, rng = draws.flat(min(filter(None, (at_most, limit)), default=None)), draws.rng("abilities", seed)
-        found = [(integral.residuals, integral.membership) for _, integral in integrate_persons(design, values, rng)]
-        residuals, membership = (np.concatenate(parts, axis=-1) for parts in zip(*found, strict=True))
+        effects, membership = draw_persons(design, values, rng)
         if design.classes == 1:
-            return cls.in_one_class(design, values | {RESIDUAL: residuals})
-        return cls(design, values | {RESIDUAL: residuals}, draw_classes(membership, rng), membership)
+            return cls.in_one_class(design, values | effects)
+        return cls(design, values | effects, draw_classes(membership, rng), membership)
 
     @classmethod
     def in_one_class(cls, design: Design, values: dict[str, np.ndarray]) -> "Joint":
@@ -58,15 +58,17 @@ class Joint:
         """``[sample, trait, person]``, each person in their drawn class."""
         found = abilities(self.design, self.values)
         found = np.broadcast_to(found, (len(self), self.design.classes, found.shape[-1]))
-        in_class = np.take_along_axis(found, self.member[:, None], axis=1) if self.design.classes > 1 else found
-        return by_person(self.design, in_class)
+        if self.design.classes > 1:
+            found = np.take_along_axis(found, self.member.repeat(self.design.latent.n_traits, axis=1)[:, None], axis=1)
+        return by_person(self.design, found)
 
     def abilities_on_one_scale(self) -> np.ndarray:
         """The same, with each class's own scale taken to one that all share."""
         if self.design.classes == 1:
             return self.abilities()
-        unit, origin = (np.take_along_axis(its, self.member, axis=1) for its in class_scales(self.design, self.values))
-        return unit[:, None] * self.abilities() + origin[:, None]
+        scales = class_scales(self.design, self.values)
+        unit, origin = (np.take_along_axis(its, self.member[..., None], axis=1).mT for its in scales)
+        return unit * self.abilities() + origin
 
 
 def plausible_values(draws: Draws, n: int, seed: int | None) -> pd.DataFrame:
@@ -75,7 +77,7 @@ def plausible_values(draws: Draws, n: int, seed: int | None) -> pd.DataFrame:
         raise ModelError(f"n must be a whole number from 1 to {available:,}, the number of draws.")
     joint = Joint.of(draws, max(4 * n, 100), seed)
     joint = joint[draws.rng("plausible values", seed).choice(len(joint), n, replace=False)]
-    names = [name.replace("ability", "pv", 1) for name in ability_names(design)] if design.latent.traits else ["pv"]
+    names = trait_names(design, "pv")
     found = joint.abilities_on_one_scale()
     columns = {f"{name}_{k + 1}": found[k, at] for at, name in enumerate(names) for k in range(n)}
     if design.classes > 1:

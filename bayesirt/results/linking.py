@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,9 +104,15 @@ class _Side:
                 found[:, :, at, category] = np.exp(log_p)
         return found
 
-    def expected_score(self, ability: np.ndarray) -> np.ndarray:
+    @property
+    def signs(self) -> np.ndarray:
+        """An item whose slope is negative counts in reverse."""
+        return np.where(self.lines.slope.mean(axis=0) < 0, -1.0, 1.0)
+
+    def expected_score(self, ability: np.ndarray, signs: np.ndarray) -> np.ndarray:
         chances = self.probabilities(ability)
-        return np.einsum("saic,ic->sa", chances, self.design.data.points_table[self.positions, : chances.shape[-1]])
+        points = self.design.data.points_table[self.positions, : chances.shape[-1]]
+        return np.einsum("saic,ic->sa", chances, signs[:, None] * points)
 
 
 def link(old: Draws, new: Draws, method: str, items: Iterable[Hashable] | None, weights: str, ci_prob: float) -> Link:
@@ -120,6 +127,10 @@ def link(old: Draws, new: Draws, method: str, items: Iterable[Hashable] | None, 
         _Side.of(old.design, taken(old_values, slice(n_samples)), in_old),
         _Side.of(new.design, new_values, in_new),
     )
+    if second.lines.slope.mean(axis=0) @ first.lines.slope.mean(axis=0) < 0:
+        raise ModelError(
+            "Ability points opposite ways in the two fits. List the reverse-worded items in reverse= for both."
+        )
     has_slope = _has_slopes(new.design)
     if items is None and len(in_new) > 1:
         kept = _without_drifted(first, second, has_slope)
@@ -188,8 +199,8 @@ def _constants(
     old: _Side, new: _Side, method: str, weights: np.ndarray, has_slope: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slope and intercept at each draw."""
-    old_lines, new_lines = old.lines, new.lines
-    slope = new_lines.slope.sum(axis=1) / old_lines.slope.sum(axis=1) if has_slope else np.ones(len(new_lines.slope))
+    old_lines, new_lines, signs = old.lines, new.lines, old.signs
+    slope = (new_lines.slope @ signs) / (old_lines.slope @ signs) if has_slope else np.ones(len(new_lines.slope))
     if method in ("mean_mean", "mean_sigma"):
         old_at, new_at = old.locations(), new.locations()
         if old_at.shape != new_at.shape or (method == "mean_sigma" and new_at.shape[1] < 2):
@@ -197,10 +208,10 @@ def _constants(
         slope = old_at.std(axis=1) / new_at.std(axis=1) if has_slope and method == "mean_sigma" else slope
         return slope, old_at.mean(axis=1) - slope * new_at.mean(axis=1)
 
-    intercept = (new_lines.easiness - old_lines.easiness).sum(axis=1) / old_lines.slope.sum(axis=1)
+    intercept = ((new_lines.easiness - old_lines.easiness) @ signs) / (old_lines.slope @ signs)
     # The search is for the inverse line, on which the new abilities depend linearly.
     inverse = np.column_stack([-intercept / slope, 1 / slope])
-    curves = _Side.expected_score if method == "stocking_lord" else _Side.probabilities
+    curves = partial(_Side.expected_score, signs=signs) if method == "stocking_lord" else _Side.probabilities
     for part in slices(len(slope), len(_ABILITIES) * len(new.positions) * new.design.categories.max(), 200_000):
         inverse[part] = _matched(curves, old.only(part), new.only(part), inverse[part], weights, has_slope)
     return 1 / inverse[:, 1], -inverse[:, 0] / inverse[:, 1]

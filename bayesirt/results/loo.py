@@ -105,6 +105,7 @@ def _person_structure(design: Design, schools: list[tuple[str, ...]]) -> tuple[A
         tuple(design.items.blocks[number].family for number in design.item_blocks),
         spec.classes,
         spec.shared,
+        (spec.signed, spec.correlated, design.trait_pattern.tobytes()),
         "item" in design.predictors["discrimination"].columns,
         frozenset(terms),
     )

@@ -12,7 +12,7 @@ from bayesirt.data.labels import combine, first_rows
 from bayesirt.formula.terms import one_hot
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.predictors import discrimination_from
+from bayesirt.model.predictors import discrimination_from, trait_weights
 from bayesirt.model.values import Values, count, slices
 
 _EFFECTS = np.linspace(-5, 5, 101)  # in SDs
@@ -29,13 +29,18 @@ class Nuisance:
     levels: list[np.ndarray]  # for each block, the level of each item
 
     @classmethod
-    def of(cls, design: Design, values: Values, log_discrimination: np.ndarray) -> "Nuisance | None":
-        """As for the first response to each item of those who answered most. None if there are no such effects."""
+    def of(
+        cls, design: Design, values: Values, log_discrimination: np.ndarray, with_traits: bool = True
+    ) -> "Nuisance | None":
+        """As for the first response to each item of those who answered most. None if there are no such effects.
+
+        The values are those of one class. Ability is the item's main trait, and `with_traits` counts its others in.
+        """
         data, slope = design.data, np.ones((count(values), len(design.data.items)))
         order = np.argsort(-data.counts("person")[data.person], kind="stable")
         rows, factors, levels = order[first_rows(data.item[order], len(data.items))], [], []
         for effects in (its for its in design.latent.effects if its.parameter in ("ability", "easiness")):
-            has_others = effects.width > 1 and effects.labels[0] == "Intercept"
+            has_others = effects.width > 1 and effects.labels[0] == "Intercept" and design.latent.traits is None
             if effects.name == RESIDUAL and not has_others:
                 continue
             (term,), block = (t for t in design.terms if t.variable == effects.name), design.block_of(effects.name)
@@ -52,6 +57,15 @@ class Nuisance:
             within = [frame[name] for name in term.grouping.columns if name not in design.person_columns]
             factors.append(np.broadcast_to(loadings, (*slope.shape, loadings.shape[-1])))
             levels.append(combine(within, len(frame))[0])
+        if with_traits and design.latent.loadings is not None:
+            factor = design.person_blocks[0].factor(values)[:, 0]
+            seen, main = (
+                (trait_weights(design, values) + np.zeros((len(slope), 1, 1, 1)))[:, 0] @ factor,
+                factor[:, design.item_traits],
+            )
+            slope = (seen * main).sum(axis=-1) / (main**2).sum(axis=-1)
+            factors.append(seen - slope[..., None] * main)
+            levels.append(np.zeros(len(data.items), dtype=int))
         return cls(slope, factors, levels) if factors else None
 
     @cached_property
@@ -61,9 +75,11 @@ class Nuisance:
 
     def clusters(self, items: np.ndarray) -> list[np.ndarray] | None:
         """Some items, split into independent sets that each share one effect. None if an item has more."""
-        if len(self.factors) > 1 or self.factors[0].shape[-1] > 1:
+        is_read = np.abs(self.factors[0][:, items]).max(axis=0) > 1e-9
+        if len(self.factors) > 1 or is_read.sum(axis=1).max() > 1:
             return None
-        return [items[self.levels[0][items] == level] for level in np.unique(self.levels[0][items])]
+        cluster = combine([self.levels[0][items], *is_read.T], len(items))[0]
+        return [items[cluster == number] for number in range(cluster.max() + 1)]
 
     def information(self, items: np.ndarray, by_item: np.ndarray) -> np.ndarray:
         """``[sample, ability]``, from what each item says of what it sees, ``[sample, ability, item]``.

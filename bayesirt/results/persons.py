@@ -6,7 +6,7 @@ import pandas as pd
 from bayesirt.data.labels import combine
 from bayesirt.marginal.integral import Population
 from bayesirt.marginal.persons import integrate_persons
-from bayesirt.marginal.rules import obstacle_to_integration
+from bayesirt.marginal.rules import obstacle_to_integration, suits_shared_grid
 from bayesirt.model.design import Design
 from bayesirt.model.predictors import abilities, evaluate
 from bayesirt.model.values import Values, count, flattened, slices, taken
@@ -19,9 +19,11 @@ SLOW_DRAWS = 1000
 
 def integration_draws(draws: Draws) -> dict[str, np.ndarray]:
     """The draws over which persons are integrated: all, unless that is slow for this model."""
-    at_most = SLOW_DRAWS if obstacle_to_integration(draws.design) else None
-    # A model may have nothing but persons, and the count of samples must still be known.
-    return flattened(draws.values or {"": np.zeros((*draws.shape, 1, 0))}, at_most)
+    return flattened(draws.counted_values, None if is_quick_to_integrate(draws.design) else SLOW_DRAWS)
+
+
+def is_quick_to_integrate(design: Design) -> bool:
+    return suits_shared_grid(design) and not obstacle_to_integration(design)
 
 
 def population(design: Design, values: Values) -> Population:
@@ -54,13 +56,20 @@ def population(design: Design, values: Values) -> Population:
     return Population(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+def trait_covariance(design: Design, values: Values) -> np.ndarray:
+    """That of ability over all the fitted persons, ``[sample, class, trait, trait]``."""
+    prior, slopes = population(design, values), design.residual_slopes(design.ability_rows()[: design.latent.n_traits])
+    factor = prior.spread[..., None] * (slopes @ design.person_blocks[0].factor(values))
+    return factor @ factor.mT + prior.covariance
+
+
+def trait_names(design: Design, stem: str = "ability") -> list[str]:
+    return [stem] if design.latent.traits is None else [f"{stem}_{trait}" for trait in design.latent.traits.levels]
+
+
 def ability_names(design: Design) -> list[str]:
-    """The column of each ability that a person has."""
-    if design.classes > 1:
-        return [f"ability_{k}" for k in range(1, design.classes + 1)]
-    return (
-        ["ability"] if design.latent.traits is None else [f"ability_{trait}" for trait in design.latent.traits.levels]
-    )
+    """The column of each ability that a person has: class by class, and within that trait by trait."""
+    return [name + f"_{k + 1}" * (design.classes > 1) for k in range(design.classes) for name in trait_names(design)]
 
 
 def by_person(design: Design, array: np.ndarray) -> np.ndarray:
@@ -82,9 +91,9 @@ def _assembled(design: Design, statistics: np.ndarray, ci_prob: float) -> pd.Dat
 def integrated_table(design: Design, values: Values, ci_prob: float, prior: Population | None) -> pd.DataFrame:
     """Abilities, and in a mixture class probabilities, from the person integral."""
     statistics, membership = [], []
-    for _, chunk in integrate_persons(design, values, population=prior):
+    for _, chunk in integrate_persons(design, values, prior):
         # A person's ability in a class is given that they belong to it, which some draws make likelier than others.
-        weights = chunk.membership + 1e-300 if design.classes > 1 else None
+        weights = chunk.membership.repeat(design.latent.n_traits, axis=-1) + 1e-300 if design.classes > 1 else None
         mean = np.average(chunk.mean, 0, weights)
         sd = np.sqrt(np.average(chunk.variance + (chunk.mean - mean) ** 2, 0, weights))
         statistics.append(np.stack([mean, sd, *interval(chunk.quantile, ci_prob, weights)]))

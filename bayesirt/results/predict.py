@@ -15,13 +15,13 @@ from bayesirt.errors import DataError, ModelError, listing
 from bayesirt.families.arrays import NUMPY
 from bayesirt.formula.encoding import positions
 from bayesirt.model.design import Design
-from bayesirt.model.predictors import BlockRows, discrimination_from, evaluate
+from bayesirt.model.predictors import BlockRows, discrimination_from, evaluate, seen_by
 from bayesirt.model.values import Values, count, slices
 from bayesirt.model.variables import EffectBlock
 from bayesirt.progress import with_progress
 from bayesirt.results.draws import Draws
 from bayesirt.results.joint import Joint
-from bayesirt.results.rows import STATED_ABILITY, completed
+from bayesirt.results.rows import STATED_ABILITY, completed, in_layers
 from bayesirt.results.summaries import describe, labelled
 from bayesirt.results.tables import effects_of
 
@@ -147,11 +147,19 @@ def _points(
 def _probabilities(joint: Joint, frame: pd.DataFrame, asked: _Asked) -> np.ndarray:
     """``[sample, row, category]``."""
     design = joint.design
-    names = ("ability", "residual", "spread", *design.items.predictors)
-    normals = {name: _predictor(design, name, joint.values, frame, asked) for name in names}
-    ability = normals["ability"].plus(normals.pop("residual"), np.exp(normals.pop("spread").mean))
-    normals["ability"] = replace(ability, mean=ability.mean + np.asarray(frame.get(STATED_ABILITY, 0.0)))
-    certain = {name: normals.pop(name).mean for name in names[3:] if not normals[name].loadings and name != "easiness"}
+    normals = {name: _predictor(design, name, joint.values, frame, asked) for name in design.item_predictor_names}
+    seen = seen_by(design, lambda name: normals[name].mean, NUMPY, positions(design.data.items, frame["item"]))
+    normals = {name: replace(normals[name], mean=seen.value_of(name)) for name in design.items.predictors}
+    certain = {
+        name: normals.pop(name).mean for name in list(normals) if not normals[name].loadings and name != "easiness"
+    }
+    normals["ability"] = _Normal(0.0, {})
+    for layer, (weight, rows_in_layer) in enumerate(zip(seen.weights, in_layers(design, frame), strict=True)):
+        mean, residual, spread = (
+            _predictor(design, name, joint.values, rows_in_layer, asked) for name in ("ability", "residual", "spread")
+        )
+        stated = _Normal(np.asarray(frame.get(STATED_ABILITY + str(layer or ""), 0.0)), {})
+        normals["ability"] = normals["ability"].plus(mean.plus(residual, np.exp(spread.mean)).plus(stated, 1.0), weight)
     rows, total = BlockRows(design.items, design.items.block_numbers(frame["item"])), 0.0
     for point, weight in _points(design, normals, certain):
         total = total + weight * np.exp(rows.log_probabilities(NUMPY, point["ability"], point.__getitem__))

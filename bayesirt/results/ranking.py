@@ -13,7 +13,7 @@ from bayesirt.model.quantities import ItemValues, in_table_order
 from bayesirt.model.values import count, flattened, slices
 from bayesirt.results.draws import Draws
 from bayesirt.results.joint import Joint
-from bayesirt.results.persons import ability_draws, ability_names, conditioned
+from bayesirt.results.persons import ability_draws, ability_names, conditioned, trait_names
 from bayesirt.results.summaries import describe, labelled
 from bayesirt.results.tables import effects_of
 
@@ -52,8 +52,9 @@ def level_draws(draws: Draws, group: str, parameter: str | None) -> Levels:
     """A quantity of a group's levels. By default the first."""
     design = draws.design
     role = design.data.id_names.get(group, group)
-    if role == "person" and design.classes > 1 and parameter in (None, "ability"):
-        return Levels("ability", design.data.persons, Joint.of(draws).abilities_on_one_scale()[:, 0])
+    if role == "person" and design.classes > 1 and parameter in (None, *(traits := trait_names(design))):
+        at = traits.index(parameter) if parameter else 0
+        return Levels(traits[at], design.data.persons, Joint.of(draws).abilities_on_one_scale()[:, at])
     if role == "person":
         values = ability_draws(draws)
         found = [Levels(name, design.data.persons, values[:, at]) for at, name in enumerate(ability_names(design))]

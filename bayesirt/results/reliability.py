@@ -26,7 +26,8 @@ def reliability(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
     )
     if design.classes > 1:
         joint = Joint.of(draws, _DRAWS)
-        sides = [(joint.abilities()[:, 0], answered & (joint.member == k)) for k in range(design.classes)]
+        by_trait = np.moveaxis(joint.abilities(), 1, 0)
+        sides = [(true, answered & (joint.member == k)) for k in range(design.classes) for true in by_trait]
     else:
         sides = [(true, answered) for true in np.moveaxis(ability_draws(for_checking(draws), _DRAWS), 1, 0)]
     found = [

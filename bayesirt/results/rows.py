@@ -16,7 +16,8 @@ from bayesirt.model.design import Design
 from bayesirt.results.persons import ability_names
 
 _ABILITY = "ability"
-STATED_ABILITY = "\0ability"  # its column among the completed rows, under a name that no covariate has
+# Its column among the completed rows, under a name that no covariate has. An item's further traits add their number.
+STATED_ABILITY = "\0ability"
 
 
 def completed(design: Design, rows: Any) -> tuple[Design, pd.DataFrame]:
@@ -27,7 +28,9 @@ def completed(design: Design, rows: Any) -> tuple[Design, pd.DataFrame]:
     if ability is None:
         return design, _looked_up(design, given)
     design = _without_ability(design)
-    return design, _looked_up(design, given).assign(**{STATED_ABILITY: ability.to_numpy()})
+    return design, _looked_up(design, given).assign(
+        **{STATED_ABILITY + str(layer or ""): its for layer, its in enumerate(ability.T)}
+    )
 
 
 def _with_ids(data: Responses, frame: pd.DataFrame) -> pd.DataFrame:
@@ -49,8 +52,8 @@ def _with_ids(data: Responses, frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _stated_ability(design: Design, frame: pd.DataFrame) -> pd.Series | None:
-    """Each row's ability, if the rows state it: in `ability`, or in its trait's column of `Fit.persons`."""
+def _stated_ability(design: Design, frame: pd.DataFrame) -> np.ndarray | None:
+    """Each row's ability in each layer, if the rows state it: in `ability`, or in the columns of `Fit.persons`."""
     used, traits = design.uses.labels | design.uses.numbers, design.latent.traits
     if not (columns := sorted({_ABILITY, *ability_names(design)}.intersection(frame.columns) - used)):
         return None
@@ -60,15 +63,27 @@ def _stated_ability(design: Design, frame: pd.DataFrame) -> pd.Series | None:
         raise ModelError("With random slopes a person has more than one ability, so the rows cannot state it.")
     if any(name in design.data.levels for name in columns):
         warn(f"The rows' column {columns[0]!r} is taken as their ability, though the fitted data has one so named.")
-    ability = frame.get(_ABILITY, pd.Series(np.nan, frame.index))
-    if traits is not None and _ABILITY not in frame:
-        trait = traits.codes(_looked_up(_without_ability(design), frame))
-        by_trait = frame.reindex(columns=ability_names(design)).to_numpy()
-        ability = pd.Series(np.where(trait < 0, np.nan, by_trait[np.arange(len(frame)), trait]), frame.index)
-    ability = pd.to_numeric(ability, errors="coerce").astype(float)
-    if len(bad := ability.index[~np.isfinite(ability)]):
-        raise DataError(f"The ability of rows {listing(bad)} is blank or not a number.")
+    by_layer = frame.reindex(columns=[_ABILITY])
+    if traits is not None and (_ABILITY not in frame or design.latent.loadings is not None):
+        rows, by_trait = (
+            _looked_up(_without_ability(design), frame),
+            frame.reindex(columns=ability_names(design)).to_numpy(),
+        )
+        trait = np.column_stack([traits.codes(its) for its in in_layers(design, rows)])
+        by_layer = pd.DataFrame(np.where(trait < 0, np.nan, np.take_along_axis(by_trait, trait, axis=1)))
+    ability = by_layer.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    if len(bad := frame.index[~np.isfinite(ability).all(axis=1)]):
+        wanted = f" The columns for it are {listing(ability_names(design), 30)}." * (traits is not None)
+        raise DataError(f"The ability of rows {listing(bad)} is blank or not a number.{wanted}")
     return ability
+
+
+def in_layers(design: Design, rows: pd.DataFrame) -> list[pd.DataFrame]:
+    """Completed rows, once for each layer of the items' traits."""
+    if design.latent.loadings is None:
+        return [rows]
+    (column,), items = design.latent.trait_columns, positions(design.data.items, rows["item"])
+    return [rows.assign(**{column: layer.data.item_table[column].array[items]}) for layer in design.layers]
 
 
 def _without_ability(design: Design) -> Design:
@@ -105,6 +120,8 @@ def _refuse_undescribed_items(design: Design, rows: pd.DataFrame) -> None:
     if (positions(design.data.items, rows["item"]) >= 0).all():
         return
     needed = "so the rows need a column `item` of fitted items."
+    if design.latent.loadings is not None:
+        raise DataError(f"An unseen item could be on any of this test's traits, {needed}")
     if len(design.items.families) > 1:
         raise DataError(f"An unseen item could be of any of this test's families, {needed}")
     if design.items.families[0].categories == "options":

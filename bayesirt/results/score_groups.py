@@ -27,7 +27,7 @@ def obstacle(design: Design) -> str | None:
     """Why raw scores cannot be predicted from one ability and the items, if they cannot."""
     data, traits = design.data, design.latent.traits
     has_traits = design.latent.variables == {RESIDUAL} and traits is not None and traits.label in data.item_table
-    if not (design.latent.is_one_number or has_traits):
+    if design.latent.loadings is not None or not (design.latent.is_one_number or has_traits):
         return "it needs one person effect for each item"
     of_items = frozenset(data.table("item").columns)
     if not design.predictors["ability"].columns <= design.ability_columns or any(

@@ -14,12 +14,18 @@ from bayesirt.errors import DataError, ModelError, listing
 from bayesirt.formula.encoding import require_columns
 from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
 from bayesirt.marginal.integral import Population
-from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.model.design import Design
 from bayesirt.model.predictors import at_items, evaluate
 from bayesirt.model.values import Values, count
 from bayesirt.results.draws import Draws
-from bayesirt.results.persons import conditioned, integrated_table, integration_draws, population, sampled_table
+from bayesirt.results.persons import (
+    conditioned,
+    integrated_table,
+    integration_draws,
+    is_quick_to_integrate,
+    population,
+    sampled_table,
+)
 from bayesirt.results.summaries import labelled
 
 
@@ -33,8 +39,7 @@ def anonymous(design: Design, values: Values) -> tuple[Design, dict[str, np.ndar
     personal, values = design.person_columns, dict(values)
     predictors = {"spread": Predictor(), "membership": Predictor()}
     for name in ("ability", *design.items.predictors):
-        whole = design.predictors[name]
-        shared = replace(whole, terms=tuple(term for term in whole if term.variable not in design.latent.variables))
+        whole, shared = design.predictors[name], design.without_persons(name)
         # The person's part of ability is put back as the population's mean and variance.
         shared = shared.only(lambda needs: not needs <= design.ability_columns) if name == "ability" else shared
         kept = shared.only(personal.isdisjoint).terms + tuple(t for t in whole if t.variable in design.latent.variables)
@@ -57,7 +62,8 @@ def persons(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
 def _persons(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
     design = draws.design
     # The integral is more precise than the draws, wherever it is quick and is the whole story.
-    if collateral and (obstacle_to_integration(design) or draws.record.extension == "persons"):
+    is_sampled = draws.sampled_persons is not None and not is_quick_to_integrate(design)
+    if collateral and (is_sampled or draws.record.extension == "persons"):
         return sampled_table(draws, ci_prob)
     values = integration_draws(draws)
     if collateral:
@@ -85,8 +91,11 @@ def _score(draws: Draws, new: Any, collateral: bool, ci_prob: float) -> pd.DataF
 
     # An unseen school's effect is known no better than the person's own, so the two are integrated together.
     table = design.data.table("person")
-    schools = [(term, term.grouping) for term in design.person_level("ability") if term.grouping]
-    unseen = {t: by.codes(table) < 0 for t, by in schools if t.variable not in design.latent.variables}
+    unseen = {
+        term: (term.grouping.codes(design.ability_rows()) < 0).reshape(len(table), -1).all(axis=1)
+        for term in design.without_persons("ability").within(design.ability_columns)
+        if term.grouping is not None
+    }
     # Persons who are alike in which schools are unseen, and in what scales those, have the same prior.
     columns = sorted(
         {name for term in unseen for name in term.encoding.example if name in table}

@@ -80,9 +80,10 @@ def _spread_sds(draws: Draws, effects: Effects) -> dict[str, np.ndarray]:
     if not spread or effects.name != RESIDUAL or len(groups) > _MAX_SPREAD_GROUPS:
         return {}
     factors, sds = np.exp(evaluate(spread.at(draws.design.latent.by_trait(groups)), draws.values)), _sds(draws, effects)
-    factors = np.broadcast_to(
-        factors.reshape(*factors.shape[:-1], len(groups), -1), (*factors.shape[:-1], len(groups), effects.width)
-    )
+    # A factor differs by trait only where each trait has a term of its own.
+    factors = factors.reshape(*factors.shape[:-1], len(groups), -1)[
+        ..., np.arange(effects.width) % draws.design.latent.n_traits
+    ]
     where = [", ".join(f"{name}={value}" for name, value in row.items()) for row in groups.to_dict("records")]
     return {
         f"{term} ({group})": sds[..., j] * factors[..., g, j]

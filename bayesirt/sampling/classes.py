@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesirt.model.design import Design
 from bayesirt.model.naming import class_shares
-from bayesirt.model.predictors import discrimination_from, item_predictors
+from bayesirt.model.predictors import item_predictors, trait_slopes
 from bayesirt.model.values import Values
 
 # A small class is empty if its share's 5% quantile is this small a part of its 95%. A count of ten certain
@@ -21,30 +21,35 @@ _SEPARATED = 3.0
 def item_differences(design: Design, values: Values, first: int, second: int) -> dict[str, np.ndarray]:
     """Each item predictor in the second class less the first, ``[..., item]``, where classes may differ.
 
-    Easiness is net of the shift in ability that best explains it, which is under "shift".
+    Easiness is net of the shift in ability that best explains it, which is under "shift", ``[..., scale]``.
     """
     found = item_predictors(design, values)
     differences = {
         name: found[name][..., second, :] - found[name][..., first, :]
-        for name in design.items.predictors
+        for name in design.item_predictor_names
         if found[name].shape[-2:-1] == (design.classes,)
     }
     if "easiness" in differences:
-        slope = discrimination_from(design, found["discrimination"])
-        slope = (
-            (slope[..., first, :] + slope[..., second, :]) / 2
-            if "discrimination" in differences
-            else slope.reshape(*slope.shape[:-2], -1)
-        )
-        shift = differences["easiness"].sum(axis=-1, keepdims=True) / slope.sum(axis=-1, keepdims=True)
-        differences |= {"easiness": differences["easiness"] - slope * shift, "shift": shift}
+        slopes = trait_slopes(design, values)[..., [first, second], :, :].mean(axis=-3)
+        shift = common_shift(design, slopes, differences["easiness"])
+        net = differences["easiness"] - (slopes * shift[..., None, :]).sum(axis=-1)
+        differences |= {"easiness": net, "shift": shift[..., np.unique(design.latent.scales)]}
     return differences
+
+
+def common_shift(design: Design, slopes: np.ndarray, easier: np.ndarray) -> np.ndarray:
+    """The shift ``[..., trait]`` that leaves items ``[..., item]`` no easier on average, on any trait.
+
+    Where several shifts would, as in a bifactor model, it is the smallest.
+    """
+    counted = (design.trait_pattern * np.sign(slopes.mean(axis=tuple(range(slopes.ndim - 2))))).T
+    return (np.linalg.pinv(counted @ slopes, rtol=1e-8) @ (counted @ easier[..., None]))[..., 0]
 
 
 def separation(design: Design, values: Values, first: int, second: int) -> float:
     """The largest difference between two classes, in posterior SDs."""
     parts = list(item_differences(design, values, first, second).values())
-    for name in ("class_mean", "ability_person_sd"):
+    for name in ("class_mean", *(effects.sd_name for effects in design.latent.effects)):
         if name in values:
             parts.append(values[name][..., second, :] - values[name][..., first, :])
     draws = np.concatenate(parts, axis=-1)

@@ -136,7 +136,11 @@ def _weakest_sd(design: Design, table: pd.DataFrame, extra: xr.Dataset | None) -
 
 def _direction_problems(design: Design, values: Values) -> list[str]:
     """Chains in the mirror image of the posterior, which fits the responses just as well."""
-    if not design.items.has_signed_slopes or design.predictors["discrimination"].known is not None:
+    if (
+        design.spec.signed
+        or not design.items.has_signed_slopes
+        or design.predictors["discrimination"].known is not None
+    ):
         return []
     if not ((mean_discrimination(design, values) < 0).mean(axis=1) > _MOSTLY).any():
         return []

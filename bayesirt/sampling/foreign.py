@@ -11,6 +11,7 @@ import xarray as xr
 from bayesirt.data.names import spelling
 from bayesirt.errors import DataError, ModelError, listing
 from bayesirt.families import FAMILIES
+from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.model import naming
 from bayesirt.model.design import Design
 from bayesirt.model.items import parameters_of
@@ -18,7 +19,7 @@ from bayesirt.sampling.diagnostics import diagnose
 from bayesirt.sampling.extension import Extension
 from bayesirt.sampling.guards import WHITENED
 from bayesirt.sampling.record import Record, versions
-from bayesirt.sampling.run import INACCURATE, Sampled, accurate_rule, ordered_values
+from bayesirt.sampling.run import INACCURATE, Sampled, accurate_rule, is_as_good, ordered_values
 from bayesirt.sampling.samplers import statistics_of
 from bayesirt.sampling.textbook import textbook_graph
 from bayesirt.sampling.tuned import PARAMETERS, Tuning
@@ -43,6 +44,8 @@ def model_id(design: Design) -> float:
         sorted((key, str(prior)) for key, prior in design.priors.items()),
         [(name, variable.classes) for name, variable in design.variables.items()],
     )
+    pattern = design.spec.traits and design.trait_pattern.tolist()
+    described += (design.spec.signed, design.spec.correlated, pattern)  # type: ignore[assignment]
     digest = hashlib.sha256(repr(described).encode())
     for table in tables:
         digest.update(pd.util.hash_pandas_object(table, index=False).to_numpy().tobytes())
@@ -58,13 +61,12 @@ def from_trace(design: Design, extension: Extension | None, tree: Any, seed: int
         raise ModelError("The trace must come from NUTS alone, whose statistics the diagnostics read.")
     is_tuned = WHITENED in posterior or PARAMETERS in posterior or _holds(tree, "constant_data", "likelihood")
     persons = design.latent.variables
-    is_integrated = is_tuned and design.latent.is_one_number and not persons <= set(posterior)
+    is_integrated = is_tuned and not obstacle_to_integration(design) and not persons <= set(posterior)
     _require_same_model(design, tree, posterior, optional=persons if is_integrated else frozenset())
 
     draws = {str(name): array.to_numpy() for name, array in posterior.items()}
     lead = statistics["energy"].shape
     statistics = statistics.assign_coords(chain=np.arange(lead[0]), draw=np.arange(lead[1]))
-    values = ordered_values(design, naming.unnamed(design, draws, lead), statistics)
     ours = {*textbook_graph(design).named_vars, WHITENED, PARAMETERS}
     added = [name for name in map(str, posterior) if name not in ours and not name.endswith("__")]
     extra = posterior[added].drop_vars(["chain", "draw"], errors="ignore").drop_attrs()
@@ -74,12 +76,15 @@ def from_trace(design: Design, extension: Extension | None, tree: Any, seed: int
             f"The added variables {listing([*added, *observed])} cannot follow a mixture's relabelled classes."
         )
 
+    values = ordered_values(design, naming.unnamed(design, draws, lead), statistics, bool(added or observed))
     diagnosis = diagnose(design, values, statistics, extra)
     if is_integrated:
-        rule = Tuning.of(design).rule
+        tuning = Tuning.of(design, keeps_mode=True)
+        assert tuning is not None
+        rule = tuning.rule
         if rule.vector.n_parameters and PARAMETERS not in draws:
             raise ModelError(f"The trace lacks {PARAMETERS}, at which the integral over persons is checked.")
-        if accurate_rule(rule, draws) is not rule:
+        if not is_as_good(rule, accurate_rule(rule, draws)):
             diagnosis = replace(diagnosis, problems=[INACCURATE, *diagnosis.problems])
     # What a user added by hand is not known, so it is taken to depend on the persons wherever it could.
     depends_on: Any = ("parameters" if is_integrated else "persons") if added or observed else None

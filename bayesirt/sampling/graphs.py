@@ -79,7 +79,7 @@ class Scales(NamedTuple):
     @property
     def factor(self) -> Any:
         """The Cholesky factor of the covariance."""
-        return self.sds[:, None] * self.correlation_factor
+        return self.sds[..., None] * self.correlation_factor
 
 
 def add_scales(design: Design, block: EffectBlock, number: Callable[[float], Any] = float) -> Scales:
@@ -94,7 +94,7 @@ def add_scales(design: Design, block: EffectBlock, number: Callable[[float], Any
                 terms.append(distribution(sd_variable_name(effects, column), **parameters, dims=by_class))
             else:
                 terms.append(_as_double(number(prior)))
-        sds = pt.stack(terms, axis=-1)
+        sds = pt.stack(pt.broadcast_arrays(*terms) if by_class else terms, axis=-1)
         is_named = effects.width > 1 and effects.estimated.any()
         by_member.append(pm.Deterministic(effects.sd_name, sds, dims=dims[effects.sd_name]) if is_named else sds)
     sds = pt.concatenate(by_member, axis=-1)

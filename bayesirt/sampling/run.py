@@ -12,17 +12,19 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from bayesirt.errors import ModelError
-from bayesirt.marginal.rules import TOLERANCE, Rule, obstacle_to_integration
+from bayesirt.marginal.own_nodes import OwnNodes
+from bayesirt.marginal.rule import Rule
+from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.marginal.vector import Vector
 from bayesirt.model import naming
 from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
-from bayesirt.model.values import Values
+from bayesirt.model.values import Values, taken
 from bayesirt.sampling import modes
 from bayesirt.sampling.classes import class_problems
 from bayesirt.sampling.diagnostics import MAX_R_HAT, MIN_ESS, Diagnosis, diagnose
 from bayesirt.sampling.extension import Extension, labelled_draws
 from bayesirt.sampling.record import TARGET_ACCEPTS, Record, Request, versions
+from bayesirt.sampling.reflect import upright
 from bayesirt.sampling.relabel import relabel
 from bayesirt.sampling.samplers import Settings, Target, Trace, sample
 from bayesirt.sampling.textbook import textbook_graph
@@ -31,14 +33,14 @@ from bayesirt.sampling.tuned import PARAMETERS, Tuning, tuned_graph
 logger = logging.getLogger("bayesirt")
 
 MAX_DRAWS = 8000
-MAX_RUNS = 5  # beside those that only a better grid calls for, of which there may be as many again
-_CHECKED_DRAWS = 20
+MAX_RUNS = 5  # beside those that only a better integral calls for, of which there may be as many again
 _COPIES = 4
 _UNFINISHED = "The fit is unfinished: it was interrupted, and holds only the draws so far. Fit it again."
 INACCURATE = (
-    f"The integral over persons could not be made accurate to {TOLERANCE} in the log-likelihood, so the posterior may "
-    "be off. The usual cause is an absurdly steep item or a huge person SD: tighten their priors."
+    "The integral over persons could not be made accurate, so the posterior may be off. The usual cause is an absurdly "
+    "steep item or a huge person SD: tighten their priors."
 )
+_NO_RULE = "no affordable number of nodes would integrate them accurately"
 
 
 class Sampled(NamedTuple):
@@ -59,16 +61,16 @@ class Plan(NamedTuple):
     reason: str = ""
 
 
-def ordered_values(design: Design, values: Values, statistics: xr.Dataset) -> dict[str, np.ndarray]:
-    """A sampler's values as a fit keeps them."""
-    values = dict(values)
+def ordered_values(design: Design, values: Values, statistics: xr.Dataset, is_extended: bool) -> dict[str, np.ndarray]:
+    """A sampler's values as a fit keeps them. Added variables could not follow a trait that was turned round."""
+    values = dict(values) if is_extended else upright(design, values)
     for name in design.latent.variables & values.keys():
         # Seven digits are ample for a person, and halve the saved file, which then gives back these very numbers.
         values[name] = values[name].astype(np.float32).astype(float)
     if design.classes == 1:
         return values
     # The textbook graph's persons follow their prior in the classes they are not in, so they are drawn anew.
-    values.pop(RESIDUAL, None)
+    values = {name: value for name, value in values.items() if name not in design.latent.variables}
     return relabel(design, values, statistics["lp"].to_numpy())
 
 
@@ -77,13 +79,20 @@ def accurate_rule(rule: Rule, draws: Values) -> Rule | None:
     vector = rule.vector
     if not vector.is_integrated:
         return rule
-    n_draws = int(np.prod(next(iter(draws.values())).shape[:2]))
-    parts = [np.reshape(draws[PARAMETERS], (n_draws, -1))] if vector.n_parameters else []
-    checked = np.linspace(0, n_draws - 1, _CHECKED_DRAWS).astype(int)
-    if vector.n_log_sds:
-        parts.append(np.log(draws["ability_person_sd"]).reshape(n_draws, -1))
-        checked = np.concatenate([checked, parts[-1].argmin(axis=0), parts[-1].argmax(axis=0)])
-    return rule.refined(np.hstack([part[checked] for part in parts]))
+    lead = next(iter(draws.values())).shape[:2]
+    parameters = (
+        np.reshape(draws[PARAMETERS], (-1, vector.n_parameters))
+        if vector.n_parameters
+        else np.zeros((np.prod(lead), 0))
+    )
+    scales = {name: value for name, value in draws.items() if name not in rule.design.variables}
+    values = naming.unnamed(rule.design, scales, (len(parameters),))
+    checked = rule.draws_to_check(vector.with_scales(parameters[:, :0], values))
+    return rule.refined(vector.with_scales(parameters[checked], taken(values, checked)))
+
+
+def is_as_good(rule: Rule, accurate: Rule | None) -> bool:
+    return accurate is not None and accurate.constants is rule.constants
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +103,14 @@ class _Run:
     plan: Plan
     trace: Trace
     extra: xr.Dataset
+    is_extended: bool
 
     @cached_property
     def values(self) -> dict[str, np.ndarray]:
         values = naming.unnamed(self.design, self.trace.draws, self.trace.statistics["energy"].shape)
         if self.plan.tuning is not None and PARAMETERS in self.trace.draws:
             values |= self.plan.tuning.rule.vector.values(self.trace.draws[PARAMETERS])
-        return ordered_values(self.design, values, self.trace.statistics)
+        return ordered_values(self.design, values, self.trace.statistics, self.is_extended)
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
@@ -112,14 +122,37 @@ class _Run:
 
     @property
     def is_accurate(self) -> bool:
-        return self.plan.tuning is None or self.accurate_rule is self.plan.tuning.rule
+        return self.plan.tuning is None or is_as_good(self.plan.tuning.rule, self.accurate_rule)
 
 
-def _finer_rule(run: _Run) -> Plan | None:
-    if run.plan.tuning is None or run.is_accurate or run.accurate_rule is None:
+def _finer_rule(run: _Run, request: Request) -> Plan | None:
+    if run.plan.tuning is None or run.is_accurate:
         return None
-    reason = "The quadrature grid fell short, so the model was refitted on a better one."
-    return Plan(replace(run.plan.tuning, rule=run.accurate_rule), run.plan.settings, reason)
+    if run.accurate_rule is not None:
+        reason = "The integral over persons fell short, so the model was refitted with more nodes."
+        return Plan(replace(run.plan.tuning, rule=run.accurate_rule), run.plan.settings, reason)
+    if not isinstance(run.plan.tuning.rule, OwnNodes) or run.design.classes > 1:
+        return None
+    reason = "The integral over persons fell short, so the model was refitted with the persons sampled."
+    return _plan(run.design, request, needs_persons=True)._replace(reason=reason)
+
+
+def _plan(design: Design, request: Request, needs_persons: bool) -> Plan:
+    _require_memory(design, request.integrate and not needs_persons, request.first_settings())
+    tuning = Tuning.of(design, needs_persons) if request.integrate else None
+    settings = replace(request, integrate=tuning is not None).first_settings()
+    _require_memory(design, tuning is not None and tuning.rule.vector.is_integrated, settings)
+    return Plan(tuning, settings)
+
+
+def _require_memory(design: Design, is_integrated: bool, settings: Settings) -> None:
+    needed, memory = _memory_needed(design, is_integrated, settings), psutil.virtual_memory().total
+    if needed > memory:
+        raise ModelError(
+            f"{settings.chains} chains of {settings.draws:,} draws need about {needed / 1e9:,.0f} GB, and this "
+            f"machine has {memory / 1e9:,.0f} GB. Ask for fewer draws or chains, or fit a sample of the persons "
+            "and score() the rest."
+        )
 
 
 def _smaller_steps(run: _Run, request: Request) -> Plan | None:
@@ -174,17 +207,6 @@ class _Fitting:
             return "the added variables depend on the persons"
         return obstacle_to_integration(self.design)
 
-    def first_plan(self) -> Plan:
-        settings, memory = self.request.first_settings(), psutil.virtual_memory().total
-        needed = _memory_needed(self.design, self.request.integrate and self.obstacle is None, settings)
-        if needed > memory:
-            raise ModelError(
-                f"{settings.chains} chains of {settings.draws:,} draws need about {needed / 1e9:,.0f} GB, and this "
-                f"machine has {memory / 1e9:,.0f} GB. Ask for fewer draws or chains, or fit a sample of the persons "
-                "and score() the rest."
-            )
-        return Plan(Tuning.of(self.design, self.obstacle is not None) if self.request.integrate else None, settings)
-
     def run(self, plan: Plan) -> _Run:
         design, keep = self.design, list(naming.variable_dims(self.design))
         if plan.tuning is None:
@@ -198,13 +220,19 @@ class _Fitting:
         seed = int(np.random.SeedSequence(self.seed).generate_state(2 * MAX_RUNS)[len(self.notes)])
         trace = sample(Target(graph, keep + added, plan.tuning, self.extension is not None), plan.settings, seed)
         self.seconds += trace.seconds
-        return _Run(design, plan, trace, labelled_draws(graph, {name: trace.draws[name] for name in added}))
+        return _Run(
+            design,
+            plan,
+            trace,
+            labelled_draws(graph, {name: trace.draws[name] for name in added}),
+            self.extension is not None,
+        )
 
     def remedy(self, run: _Run) -> Plan | None:
         """The next run, if this one calls for one and it is allowed."""
         if not run.trace.finished or len(self.notes) + 1 >= 2 * MAX_RUNS:
             return None
-        if finer := _finer_rule(run):
+        if finer := _finer_rule(run, self.request):
             return finer
         may_rerun = self.request.draws is None and len(self.earlier) + 1 < MAX_RUNS
         # More draws cannot fill an empty class.
@@ -213,7 +241,7 @@ class _Fitting:
         return _smaller_steps(run, self.request) or _more_draws(run)
 
     def sample(self) -> None:
-        self.last = self.run(self.first_plan())
+        self.last = self.run(_plan(self.design, self.request, self.obstacle is not None))
         while plan := self.remedy(self.last):
             self.notes.append(plan.reason)
             if self.request.progressbar:
@@ -233,9 +261,11 @@ class _Fitting:
         if isinstance(failure, Exception):
             problems.append(f"The fit holds an earlier run, since the next step failed with {failure!r}.")
         problems += modes.lost_modes(self.design, self.earlier, run.values) + run.diagnosis.problems
-        path, reason = ("explicit", self.obstacle) if self.obstacle else ("integrated", "each person is integrated out")
+        tuning, path, reason = run.plan.tuning, "textbook", self.obstacle or _NO_RULE
+        if tuning is not None and tuning.rule.vector.is_integrated:
+            path, reason = "integrated", (run.accurate_rule if run.is_accurate else tuning.rule).description  # type: ignore[union-attr]
         record = Record(
-            path=path if self.request.integrate else "textbook",
+            path="explicit" if tuning is not None and path != "integrated" else path,
             reason=reason if self.request.integrate else "integrate=False",
             seed=self.seed,
             sampler=settings.sampler,

@@ -70,8 +70,8 @@ def _centres(target: Target, tuning: Tuning) -> dict[str, np.ndarray]:
             [len(graph.coords[dim]) for dim in graph.named_vars_to_dims.get(variable.name, ())] if not initial else ()
         )
         centres[name] = np.array(initial.get(name, np.zeros(shape)), dtype=float)
-        if variable.name in tuning.sds:
-            centres[name][...] = np.log(tuning.sds[variable.name]).reshape(centres[name].shape)
+        if variable.name in tuning.centres:
+            centres[name][...] = tuning.centres[variable.name].reshape(centres[name].shape)
     return centres
 
 

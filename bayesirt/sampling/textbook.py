@@ -11,11 +11,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 
+from bayesirt.data.labels import first_rows
 from bayesirt.model import naming
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.naming import Named
-from bayesirt.model.predictors import Rows, abilities, log_class_priors
+from bayesirt.model.predictors import Rows, abilities, discrimination_from, log_class_priors, trait_weights
 from bayesirt.model.quantities import ItemValues, reported
 from bayesirt.model.values import Values
 from bayesirt.model.variables import Coefficients, EffectBlock, Effects, contrasted
@@ -73,14 +74,25 @@ def free_draws(design: Design, values: Values, member: np.ndarray | None, rng: n
             add(partials_name(block), (block.pair_dim,), (block.partials(values) + 1) / 2)
         for effects in block.members:
             for column in np.flatnonzero(effects.estimated).tolist() if effects.width > 1 else ():
-                add(sd_variable_name(effects, column), (), values[effects.sd_name][..., column])
+                add(sd_variable_name(effects, column), dims[effects.sd_name][:-1], values[effects.sd_name][..., column])
             if effects.name in values and (name := _free_name(design, effects)) != effects.name:
                 raw = values[effects.name]
-                if effects.name == RESIDUAL and member is not None:
-                    is_member = member[:, :, None] == np.arange(design.classes)[:, None]
-                    raw = np.where(is_member, raw, effects.sd_values(values) * rng.normal(size=raw.shape))
+                if effects.personal and member is not None:
+                    is_member = member[:, :, None, _owners(design, effects)] == np.arange(design.classes)[:, None]
+                    standard = rng.normal(size=(*raw.shape[:-1], len(effects.levels), effects.width))
+                    raw = np.where(is_member, raw, block.from_standard(values, standard)[effects.name])
                 add(name, dims[effects.name], raw)
     return found
+
+
+def _owners(design: Design, effects: Effects) -> np.ndarray:
+    """The person of each element of some personal effects."""
+    if effects.name == RESIDUAL:
+        return np.arange(len(effects.levels)).repeat(effects.width)
+    grouping = design.term_of(effects.name).grouping
+    assert grouping is not None
+    level = grouping.codes(design.data.rows(grouping.columns))
+    return design.data.person[first_rows(level, len(effects.levels))].repeat(effects.width)
 
 
 def _add_coefficients(design: Design, variable: Coefficients, others: Values) -> Any:
@@ -126,18 +138,20 @@ class _NonCentredJointly(Transform):
 
     @staticmethod
     def _factor(covariance: Any) -> Any:
-        return pt.linalg.cholesky(covariance[(0,) * (covariance.ndim - 2)])  # PyMC adds axes for the levels
+        return pt.linalg.cholesky(covariance[..., 0, :, :])  # PyMC adds an axis for the levels
 
     def forward(self, value: Any, *inputs: Any) -> Any:
         *_, mean, covariance = inputs
-        return (value - mean) @ pt.linalg.inv(self._factor(covariance)).T
+        return (value - mean) @ pt.linalg.inv(self._factor(covariance)).mT
 
     def backward(self, value: Any, *inputs: Any) -> Any:
         *_, mean, covariance = inputs
-        return mean + value @ self._factor(covariance).T
+        return mean + value @ self._factor(covariance).mT
 
     def log_jac_det(self, value: Any, *inputs: Any) -> Any:
-        return pt.log(pt.diagonal(self._factor(inputs[-1]))).sum() + pt.zeros_like(value[..., 0])
+        return pt.log(pt.diagonal(self._factor(inputs[-1]), axis1=-2, axis2=-1)).sum(
+            axis=-1, keepdims=True
+        ) + pt.zeros_like(value[..., 0])
 
 
 def _add_effects(design: Design, block: EffectBlock) -> dict[str, Any]:
@@ -152,7 +166,11 @@ def _add_effects(design: Design, block: EffectBlock) -> dict[str, Any]:
         )
         by_class = (design.classes,) * (naming.CLASS in dims)
         if block.correlation is None:
-            free = pm.Normal(name, 0.0, scales.sds[..., terms], dims=dims, default_transform=_NonCentred())
+            sds = scales.sds[..., None, terms] if effects.width > 1 else scales.sds[..., terms]
+            free = pm.Normal(name, 0.0, sds, dims=dims, default_transform=_NonCentred())
+        elif design.sd_copies(effects) > 1:
+            factors, zeros = scales.factor[:, None], pt.zeros(effects.width)
+            free = pm.MvNormal(name, zeros, chol=factors, dims=dims, default_transform=_NonCentredJointly())
         else:
             within, transform = (
                 scales.factor[terms, terms],
@@ -174,8 +192,8 @@ def _add_effects(design: Design, block: EffectBlock) -> dict[str, Any]:
     return values
 
 
-def _add_ability(design: Design, values: Values) -> Any:
-    """Add `ability`, and return each response's, which adds the terms that are not the person's alone."""
+def _add_ability(design: Design, values: Values, weights: Any) -> Any:
+    """Add `ability`, and return what each response sees, which adds the terms that are not the person's alone."""
     data, latent, personal = design.data, design.latent, design.ability_columns
     by_class, shape = (
         (design.classes,) * (design.classes > 1),
@@ -183,8 +201,10 @@ def _add_ability(design: Design, values: Values) -> Any:
     )
     ability = pt.broadcast_to(abilities(design, values, PYTENSOR), (*by_class, int(np.prod(shape))))
     ability = pm.Deterministic("ability", ability.reshape((*by_class, *shape)), dims=naming.ability_dims(design))
-    trait = 0 if latent.traits is None else latent.traits.codes(data.rows(latent.trait_columns))
-    ability = ability.reshape((*by_class, int(np.prod(shape))))[..., data.person * latent.n_traits + trait]
+    if weights is not None:
+        return (ability[..., data.person, :] * weights[..., data.item, :]).sum(axis=-1)
+    row = data.person.astype(np.int64) * latent.n_traits + design.response_traits
+    ability = ability.reshape((*by_class, int(np.prod(shape))))[..., row]
     rest = {name: design.predictors[name].only(lambda needs: not needs <= personal) for name in ("ability", "residual")}
     return (
         ability + Rows.of_responses(design.with_predictors(**rest)).ability(values, PYTENSOR)
@@ -193,14 +213,21 @@ def _add_ability(design: Design, values: Values) -> Any:
     )
 
 
-def _add_items(design: Design, values: Values, rows: Rows) -> dict[str, Any]:
-    """Add the items' quantities, each computed from those before it. Returns the predictors at each response."""
+def _add_items(design: Design, values: Values, rows: Rows) -> tuple[dict[str, Any], Any]:
+    """Add the items' quantities, each computed from those before it.
+
+    Returns the predictors at each response, and the items' weights if some are on several traits.
+    """
     data, by_class = design.data, (design.classes,) * (design.classes > 1)
     before = after = ItemValues.of(design, values, PYTENSOR)
     for what in reported(design.items):
         value = pt.broadcast_to(after.get(what), (*by_class, len(data.items), *(what.width,) * bool(what.axis)))
         after = after.set(what, pm.Deterministic(what.name, value, dims=naming.item_dims(design, what)))
-    found = {}
+    found, weights = {}, design.latent.loadings and trait_weights(design, values, PYTENSOR)
+    for name, dims in naming.trait_slope_dims(design).items():
+        length = discrimination_from(design, after.linear("discrimination"), PYTENSOR)[..., None]
+        slopes = pt.broadcast_to(length * weights, (*by_class, *design.trait_pattern.shape))
+        weights = pm.Deterministic(name, slopes, dims=dims) / length
     for name in design.items.predictors:
         found[name] = after.linear(name, absent=0.0)[..., data.item]
         if not design.predictors[name].columns.issubset(data.table("item").columns):
@@ -208,12 +235,13 @@ def _add_items(design: Design, values: Values, rows: Rows) -> dict[str, Any]:
             found[name] += (
                 rows.predictors[name].value(values, PYTENSOR) - before.linear(name, absent=0.0)[..., data.item]
             )
-    return found
+    return found, weights
 
 
 def _add_responses(design: Design, values: Values) -> None:
     data, rows = design.data, Rows.of_responses(design)
-    predictors, ability = _add_items(design, values, rows), _add_ability(design, values)
+    predictors, weights = _add_items(design, values, rows)
+    ability = _add_ability(design, values, weights)
     where = {"observed": data.score.astype(np.int64) if data.is_answered else None, "dims": "observation"}
     log_p = rows.blocks.log_probabilities(PYTENSOR, ability, predictors.__getitem__)
     if design.classes > 1:

@@ -1,6 +1,7 @@
 """The tuned graph: whitened coordinates, and a compiled likelihood."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,24 +11,32 @@ import pytensor.tensor as pt
 
 from bayesirt.marginal import ops
 from bayesirt.marginal.fast.boundary import Floats, Packed, pack
-from bayesirt.marginal.rules import TOLERANCE, Rule, rule_for
+from bayesirt.marginal.rule import Rule
+from bayesirt.marginal.rules import obstacle_to_integration, rule_for
+from bayesirt.marginal.vector import slants_of
 from bayesirt.model import naming
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.priors import Prior
+from bayesirt.model.values import Values
 from bayesirt.model.variables import PriorGroup
 from bayesirt.sampling import guards
-from bayesirt.sampling.graphs import PYTENSOR, Scales, add_scales, require_double_precision, sd_variable_name
+from bayesirt.sampling.graphs import (
+    PYTENSOR,
+    Scales,
+    add_scales,
+    partials_name,
+    require_double_precision,
+    sd_variable_name,
+)
 from bayesirt.sampling.whitening.asymptotes.map import Curves, Straight
 from bayesirt.sampling.whitening.asymptotes.surface import straightened
-from bayesirt.sampling.whitening.factorise import factorise, followed, whitened
+from bayesirt.sampling.whitening.factorise import factorise, followed, rough_draws, whitened
 from bayesirt.sampling.whitening.map import Coordinates
 from bayesirt.sampling.whitening.mode import Surface, blocks_of, find_modes
 from bayesirt.sampling.whitening.ops import CurvedMap, WhiteningMap
 
 PARAMETERS = "parameter_vector"
-# Stricter than after sampling, because that check meets points away from the mode.
-_MODE_TOLERANCE = TOLERANCE / 20
 _RIDGE_STEPS = 200
 
 
@@ -46,31 +55,46 @@ class Tuning:
 
     rule: Rule
     whitening: np.ndarray
-    sds: dict[str, np.ndarray]  # at the mode, by free variable
+    centres: dict[str, np.ndarray]  # the free variables behind SDs and correlations at the mode, transformed
     rivals: list[np.ndarray]  # a mixture's other plausible modes, in whitened coordinates
     curves: Curves | None  # for items with an asymptote
     with_sd: np.ndarray | None = None  # how the parameters move with the persons' log SD, if they must
 
     @classmethod
-    def of(cls, design: Design, needs_persons: bool = False, keeps_mode: bool = False) -> "Tuning":
-        """With `keeps_mode` no coefficient is curved, since that Jacobian would move what `pm.find_MAP` finds."""
+    def of(cls, design: Design, needs_persons: bool = False, keeps_mode: bool = False) -> "Tuning | None":
+        """None where items on several traits need sampled persons, for which there is only the textbook graph.
+
+        With `keeps_mode` no coefficient is curved, since that Jacobian would move what `pm.find_MAP` finds.
+        """
         require_double_precision()
+        if design.latent.loadings is not None and (needs_persons or obstacle_to_integration(design)):
+            return None
         surface, *rivals = find_modes(rule_for(design, needs_persons))
-        # If no grid will do here, the check after sampling says so.
-        rule = surface.rule.refined(surface.x[None], _MODE_TOLERANCE) or surface.rule
         blocks = blocks_of(surface.rule)
         straight = straightened(surface, [block for block in blocks if block.effects or not keeps_mode])
-        values = (surface if straight is None else straight.plain).values
-        sds = {
-            sd_variable_name(effects, column): effects.sd_values(values)[0, :, column]
-            for effects in design.effects
-            for column in range(effects.width)
-        }
-        with_sd = _along_the_unit(surface)
-        if straight is not None:
-            return cls(rule, factorise(straight, straight.blocks), sds, [], straight.curves, with_sd)
-        whitening = factorise(surface, blocks)
-        return cls(rule, whitening, sds, [whitened(surface, whitening, rival.x) for rival in rivals], None, with_sd)
+        whitening = factorise(surface, blocks) if straight is None else factorise(straight, straight.blocks)
+        mode = surface if straight is None else straight.plain
+        rule = surface.rule.prepared(mode.x, partial(rough_draws, straight or surface, whitening))
+        if rule is None and design.classes == 1:
+            return cls.of(design, True, keeps_mode)
+        return cls(
+            rule or surface.rule,  # the check after sampling then says that it falls short
+            whitening,
+            _centres(design, mode.values),
+            [whitened(surface, whitening, rival.x) for rival in rivals],
+            None if straight is None else straight.curves,
+            _along_the_unit(surface),
+        )
+
+
+def _centres(design: Design, values: Values) -> dict[str, np.ndarray]:
+    found = {
+        sd_variable_name(effects, column): np.log(effects.sd_values(values)[0, :, column])
+        for effects in design.effects
+        for column in range(effects.width)
+    }
+    correlated = (block for block in design.effect_blocks if block.correlation is not None)
+    return found | {partials_name(block): 2 * np.arctanh(block.partials(values)) for block in correlated}
 
 
 def _along_the_unit(surface: Surface) -> np.ndarray | None:
@@ -79,7 +103,7 @@ def _along_the_unit(surface: Surface) -> np.ndarray | None:
     The whitening holds that SD still, so the coefficients are made to follow it afterwards.
     """
     vector, design = surface.rule.vector, surface.rule.design
-    if vector.n_log_sds != 1 or not design.predictors["discrimination"].errors:
+    if vector.n_scales != 1 or not design.latent.is_one_number or not design.predictors["discrimination"].errors:
         return None
     coefficients = np.concatenate([vector.places[variable.name].ravel() for variable in design.coefficients])
     return followed(surface, vector.n_parameters, coefficients, _RIDGE_STEPS)[: vector.n_parameters]
@@ -126,12 +150,16 @@ def tuned_graph(tuning: Tuning, named: bool = True, guarded: bool = False) -> pm
         if vector.n_parameters:
             parameters = _add_parameters(tuning, scales, graph, numbers)
             _add_coefficient_priors(tuning.rule, parameters, numbers)
-        log_sds = [
-            pt.log(scales[name].sds).ravel() for name in scales if name not in vector.places and vector.n_log_sds
-        ]
-        pm.Potential(
-            "log_likelihood", ops.log_likelihood(tuning.rule, pt.concatenate([parameters, *log_sds]), constants)
-        )
+        whole = [parameters]
+        for block in vector.integrated_blocks:
+            its = scales[block.members[0].name]
+            whole += (
+                [pt.log(its.sds[..., np.flatnonzero(estimated)]).ravel()]
+                if (estimated := block.members[0].estimated).any()
+                else []
+            )
+            whole += [slants_of(its.correlation_factor, block.width)] if block.correlation is not None else []
+        pm.Potential("log_likelihood", ops.log_likelihood(tuning.rule, pt.concatenate(whole), constants))
         if named:
             size = vector.n_parameters
             natural = PYTENSOR.product(parameters, vector.to_natural[:size, :size]) if size else parameters
@@ -157,7 +185,7 @@ def _add_parameters(tuning: Tuning, scales: dict[str, Scales], graph: pm.Model, 
     parameters, log_density = mapped.parameters, mapped.log_density[0]
     if tuning.with_sd is not None:
         # A shear, whose Jacobian is 1. It leaves the effects alone, so their prior stands.
-        log_sd = pt.log(scales[RESIDUAL].sds).sum() - numbers.scalar(np.log(tuning.sds["ability_person_sd"]).item())
+        log_sd = pt.log(scales[RESIDUAL].sds).sum() - numbers.scalar(tuning.centres["ability_person_sd"].item())
         parameters = parameters + numbers.vector(tuning.with_sd) * log_sd
     if tuning.curves is not None:
         op = CurvedMap(vector.n_parameters, n_factors, len(tuning.curves.handles))

@@ -27,6 +27,7 @@ DEFAULTS = Defaults(
     correlation=Prior("LKJ", eta=2),
     fixed_person=Prior("Normal", mu=0, sigma=3),
     class_mean=Prior("Normal", mu=0, sigma=1.5),
+    later_sd=Prior("Constant", value=1),
     series={"log gap between steps": 1.0, "gap between steps": 3.0},
 )
 _FORMULAS = ("ability", "easiness", "discrimination", "guessing", "spread", "membership")

@@ -16,7 +16,6 @@ from bayesirt.errors import DataError
 from bayesirt.model import naming
 from bayesirt.model.build import build_design
 from bayesirt.model.design import Design
-from bayesirt.model.latent import RESIDUAL
 from bayesirt.results.draws import Draws
 from bayesirt.sampling.run import Sampled
 from bayesirt.storage import format_1, format_2
@@ -30,7 +29,6 @@ _MAX_EXACT = 500_000
 # The residuals of integrated persons follow from the other draws and the seed. Up to so many are stored all the same,
 # since PyMC's predictive sampling on a file opened by plain ArviZ would else draw them from the prior.
 _MAX_RESIDUALS = 10_000_000
-_RAW_RESIDUAL = "ability_person_raw"
 # The easiness coefficients as they were sampled. Undoing the shift of the reported ones would lose their last digit.
 _CENTRED = "centred_easiness_coef"
 
@@ -77,17 +75,17 @@ def _with_text_labels(group: xr.Dataset) -> xr.Dataset:
     return group.assign_coords(labels)
 
 
-def _compacted(variable: xr.DataArray, is_derived: bool) -> tuple[xr.DataArray, dict[str, Any]]:
+def _of_persons(design: Design) -> list[str]:
+    """The names in the draws of the persons' effects."""
+    return [name for effects in design.latent.effects for name in (effects.name, f"{effects.prefix}_raw")]
+
+
+def _compacted(variable: xr.DataArray, is_derived: bool, is_of_persons: bool) -> tuple[xr.DataArray, dict[str, Any]]:
     """A variable of the draws as it is stored, with its encoding."""
     values = variable.to_numpy()
     if values.size <= _MAX_EXACT:
         return variable, {}
-    if (
-        variable.name in ("ability", RESIDUAL, _RAW_RESIDUAL)
-        and is_derived
-        and np.isfinite(low := values.min())
-        and (high := values.max()) > low
-    ):
+    if is_of_persons and is_derived and np.isfinite(low := values.min()) and (high := values.max()) > low:
         # Packed by netCDF's own convention, which xarray undoes. It is done here a chain at a time, to save memory.
         middle, step = (low + high) / 2, (high - low) / 65_000
         packed = np.stack([np.rint((chain - middle) / step).astype(np.int16) for chain in values])
@@ -101,7 +99,7 @@ def _without_repeats(group: xr.Dataset, draws: Draws) -> xr.Dataset:
     if draws.sampled_persons is not None:
         return group
     return group.drop_vars(
-        [name for name in (RESIDUAL, _RAW_RESIDUAL) if name in group and group[name].size > _MAX_RESIDUALS]
+        [name for name in _of_persons(draws.design) if name in group and group[name].size > _MAX_RESIDUALS]
     )
 
 
@@ -117,7 +115,9 @@ def save(draws: Draws, tree: xr.DataTree, path: str | Path) -> None:
         for key, variable in list(group.data_vars.items()):
             settings: dict[str, Any] = {"zlib": name != "sample_stats"}
             if holds_draws:
-                group[key], settings = _compacted(variable, is_derived=key not in sampled)
+                group[key], settings = _compacted(
+                    variable, key not in sampled, key in ("ability", *_of_persons(draws.design))
+                )
             # Checksums make a damaged file fail to load, rather than give other numbers.
             encoding[f"/{name}"][str(key)] = settings | {"fletcher32": True}
         groups[name] = group
@@ -161,7 +161,8 @@ def load(path: str | Path) -> Draws:
         # All are read, so that damage anywhere in the file is found now and not by whoever opens it next.
         stored = {str(name): variable.to_numpy() for name, variable in tree["posterior"].data_vars.items()}
         if not is_format_1 and (record.path == "integrated" or design.classes > 1):
-            stored.pop(RESIDUAL, None)  # they may have been rounded, and are drawn again exactly
+            # The persons' effects may have been rounded, and are drawn again exactly.
+            stored = {name: value for name, value in stored.items() if name not in design.latent.variables}
         values = naming.unnamed(design, stored, statistics["energy"].shape)
         if _CENTRED in group:
             values[naming.SHIFTED] = group[_CENTRED].to_numpy()

@@ -1,8 +1,8 @@
 """Every public call that reports an interval, a probability or a flag, held to simulated truth."""
 
-from benchmarks.truth import checks, estimates, scales
+from benchmarks.truth import checks, estimates, scales, traits
 
-SCENARIOS = {scenario.name: scenario for module in (estimates, checks, scales) for scenario in module.SCENARIOS}
+SCENARIOS = {scenario.name: scenario for module in (estimates, checks, scales, traits) for scenario in module.SCENARIOS}
 
 # Figures that draw the intervals of a table. The tests hold each to its table.
 DRAWN_FROM = {
@@ -10,6 +10,7 @@ DRAWN_FROM = {
     "plot.caterpillar": "items",
     "plot.class_profiles": "items",
     "plot.dif": "dif",
+    "plot.loadings": "loadings",
     "plot.variances": "variances",
     "plot.wright_map": "items",
 }

@@ -93,7 +93,7 @@ def _log_likelihood(call: Any) -> int:
     for cell in range(len(ability)):
         d_tables.residual[0, cell] = d_ability[cell] * spread[cell]
         d_tables.log_sd[0, cell] = d_tables.residual[0, cell] * tables.residual[0, cell]
-    pull_back(d_flat, data.layout, found.gradient)
+    pull_back(d_flat, data.layout.linear, found.gradient)
     return DONE
 
 

@@ -21,6 +21,7 @@ from bayesirt.compiling import c_function
 
 # The fields that a named tuple may have here, beside `int`, `float`, other named tuples, and vectors of records.
 Floats = Annotated[np.ndarray, np.dtype(np.float64)]
+Singles = Annotated[np.ndarray, np.dtype(np.float32)]
 Ints = Annotated[np.ndarray, np.dtype(np.int32)]
 Packed = Annotated[np.ndarray, np.dtype(np.int64)]  # from `pack`
 

@@ -1,8 +1,8 @@
-"""Eight floats as one compiled value, which LLVM maps onto whatever vector registers a machine has.
+"""Several floats as one compiled value, which LLVM maps onto whatever vector registers a machine has.
 
-A loop over a few dozen nodes is too short for the automatic vectoriser: its set-up and remainders cost
-more than the arithmetic. `Lanes` takes ``+ - * /``, `min` and `max`, with other lanes or with a float.
-Its loads and stores check their bounds only under ``NUMBA_BOUNDSCHECK=1``, as Numba's own do.
+A loop over a few dozen nodes is too short for the automatic vectoriser: its set-up and remainders cost more than the
+arithmetic. `Lanes` are 8 doubles or 16 singles, and take ``+ - * /``, `min` and `max`, with their like or with a float.
+Their loads and stores check their bounds only under ``NUMBA_BOUNDSCHECK=1``, as Numba's own do.
 """
 
 import operator
@@ -18,24 +18,32 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from bayesirt.compiling import inner, jit
 
-WIDTH = 8
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+WIDTH, SINGLE_WIDTH = 8, 16
 _INDEX = ir.IntType(32)
 
 
 class Lanes(numba.types.Type):
     """Numba's type for such a value."""
 
+    def __init__(self, element: Any, width: int) -> None:
+        super().__init__(f"{width} lanes")
+        self.element, self.width = element, width
 
-LANES = Lanes("lanes")
-register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+    @property
+    def vector(self) -> Any:
+        return ir.VectorType(ir.DoubleType() if self.element == numba.float64 else ir.FloatType(), self.width)
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    if value.type == _VECTOR:
+DOUBLES, SINGLES = Lanes(numba.float64, WIDTH), Lanes(numba.float32, SINGLE_WIDTH)
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
+
+
+def spread(context: Any, builder: Any, value: Any, its_type: Any, kind: Lanes) -> Any:
+    """Emit lanes of some kind, from a float or from such lanes."""
+    if its_type == kind:
         return value
-    first = builder.insert_element(_VECTOR(None), value, _INDEX(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)(None))
+    first = builder.insert_element(kind.vector(None), context.cast(builder, value, its_type, kind.element), _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, kind.width)(None))
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -47,10 +55,17 @@ def _smaller(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _define(function: Any, emit: Callable[..., Any]) -> None:
-    pairs = (LANES, LANES), (LANES, numba.float64), (numba.float64, LANES)
-    type_callable(function)(lambda _: lambda a, b: LANES if (a, b) in pairs else None)
-    for pair in pairs:
-        lower_builtin(function, *pair)(lambda _, builder, __, args: emit(builder, *(_spread(builder, a) for a in args)))
+    def result_type(a: Any, b: Any) -> Any:
+        kinds = {its for its in (a, b) if not isinstance(its, numba.types.Float)}
+        return kinds.pop() if kinds in ({DOUBLES}, {SINGLES}) else None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = zip(args, signature.args, strict=True)
+        return emit(builder, *(spread(context, builder, *operand, signature.return_type) for operand in operands))
+
+    type_callable(function)(lambda _: result_type)
+    for pair in (Lanes, Lanes), (Lanes, numba.types.Float), (numba.types.Float, Lanes):
+        lower_builtin(function, *pair)(lower)
 
 
 _define(operator.add, ir.IRBuilder.fadd)
@@ -61,53 +76,59 @@ _define(max, _larger)
 _define(min, _smaller)
 
 
-def _is_floats(array: Any) -> bool:
-    return isinstance(array, numba.types.Array) and array.dtype == numba.float64 and array.layout == "C"
+def _kind_in(array: Any) -> Lanes | None:
+    is_contiguous = isinstance(array, numba.types.Array) and array.layout == "C"
+    return next((kind for kind in (DOUBLES, SINGLES) if is_contiguous and array.dtype == kind.element), None)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, args: Any, kind: Lanes) -> Any:
     array, at = context.make_array(signature.args[0])(context, builder, args[0]), args[1]
     if context.enable_boundscheck:
-        for position in (at, builder.add(at, at.type(WIDTH - 1))):
+        for position in (at, builder.add(at, at.type(kind.width - 1))):
             cgutils.do_boundscheck(context, builder, position, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [at]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(array.data, [at]), kind.vector.as_pointer())
 
 
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
     """The floats from position `at` of a contiguous array, counted as if it were flat."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=8)
-
-    return (LANES(array, numba.int64), emit) if _is_floats(array) else None
+    if (kind := _kind_in(array)) is None:
+        return None
+    return kind(array, numba.int64), lambda *call: call[1].load(_address(*call, kind), align=4)  # type: ignore[call-arg]
 
 
 @intrinsic
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
-    """The reverse of `load`."""
+    """The reverse of `load`. A float is stored in every lane."""
+    if (kind := _kind_in(array)) is None:
+        return None
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args), align=8)
+        lanes = spread(context, builder, args[2], value, kind)
+        builder.store(lanes, _address(context, builder, signature, args, kind), align=4)
 
-    return (numba.void(array, numba.int64, LANES), emit) if _is_floats(array) else None
+    return numba.void(array, numba.int64, value), emit
 
 
-@intrinsic
-def repeated(_: Any, value: Any) -> Any:
-    """One float in every lane."""
-    return LANES(numba.float64), lambda _, builder, __, args: _spread(builder, args[0])
+def _repeater(kind: Lanes) -> Any:
+    return intrinsic(
+        lambda _, value: (kind(value), lambda context, builder, _, args: spread(context, builder, args[0], value, kind))
+    )
+
+
+# One float in every lane.
+repeated, singles = _repeater(DOUBLES), _repeater(SINGLES)
 
 
 def _reduction(emit: Callable[..., Any]) -> Any:
-    def fold(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        (value,) = args
-        for shift in (4, 2, 1):
-            partners = ir.VectorType(_INDEX, WIDTH)([_INDEX(lane ^ shift) for lane in range(WIDTH)])
+    def fold(_: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (value,), width = args, signature.args[0].width
+        for shift in (shift for shift in (8, 4, 2, 1) if shift < width):
+            partners = ir.VectorType(_INDEX, width)([_INDEX(lane ^ shift) for lane in range(width)])
             value = emit(builder, value, builder.shuffle_vector(value, value, partners))
         return builder.extract_element(value, _INDEX(0))
 
-    return intrinsic(lambda _, value: (numba.float64(LANES), fold))
+    return intrinsic(lambda _, value: (value.element(value), fold))
 
 
 sum_of, max_of = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
@@ -117,11 +138,11 @@ sum_of, max_of = _reduction(ir.IRBuilder.fadd), _reduction(_larger)
 def all_below(_: Any, value: Any, bound: Any) -> Any:
     """Whether every lane is below a float. This costs far less than `max_of`."""
 
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        reached = builder.fcmp_ordered(">=", args[0], _spread(builder, args[1]))
-        return builder.icmp_unsigned("==", builder.bitcast(reached, ir.IntType(WIDTH)), ir.IntType(WIDTH)(0))
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        reached = builder.fcmp_ordered(">=", args[0], spread(context, builder, args[1], bound, value))
+        return builder.icmp_unsigned("==", builder.bitcast(reached, mask := ir.IntType(value.width)), mask(0))
 
-    return numba.boolean(LANES, numba.float64), emit
+    return numba.boolean(value, bound), emit
 
 
 @inner(forceinline=True)
@@ -130,10 +151,10 @@ def add_to(array: np.ndarray, at: int, value: Any) -> None:
 
 
 @jit
-def aligned_empty(rows: int, columns: int) -> np.ndarray:
+def aligned_empty(rows: int, columns: int, dtype: Any = np.float64) -> np.ndarray:
     """A matrix that starts on a cache line, so that no set of lanes straddles two."""
-    memory = np.empty(rows * columns + WIDTH)
-    skip = (64 - np.int64(memory.ctypes.data) % 64) // 8
+    memory = np.empty(rows * columns + SINGLE_WIDTH, dtype)
+    skip = (64 - np.int64(memory.ctypes.data) % 64) // memory.itemsize
     return memory[skip : skip + rows * columns].reshape((rows, columns))
 
 
@@ -146,7 +167,7 @@ def aligned_zeros(rows: int, columns: int) -> np.ndarray:
 
 # exp and log, of a float or of lanes. Numba's own call the C library for each element, which takes several times as
 # long. They go without reassociation, which would undo the split of ln 2 into two parts.
-_exact = partial(jit, fastmath={"nnan", "nsz", "contract"}, forceinline=True)
+exact = partial(jit, fastmath={"nnan", "nsz", "contract"}, forceinline=True)
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUND = 6755399441055744.0  # adding 1.5 * 2**52 leaves the nearest integer in the low bits
 
@@ -186,7 +207,7 @@ def _split(_: Any, value: Any) -> Any:
     return numba.types.UniTuple(value, 2)(value), emit
 
 
-@_exact
+@exact
 def exp(x: Any) -> Any:
     """e to a power of at most 700, with relative error below 1e-14. It stops falling at -300.
 
@@ -202,7 +223,7 @@ def exp(x: Any) -> Any:
     return (low + cube * cube * high) * _power_of_two(shifted)
 
 
-@_exact
+@exact
 def log(x: Any) -> Any:
     """The natural logarithm of a positive, normal number, with error below 1e-14."""
     mantissa, shifted = _split(x)

@@ -164,7 +164,7 @@ def _log_likelihood(call: Any) -> int:
             d_scores,
             d_tables.items[0],
         )
-    pull_back(d_flat, data.layout, found.gradient)
+    pull_back(d_flat, data.layout.linear, found.gradient)
     found.value[0] = value
     return DONE
 

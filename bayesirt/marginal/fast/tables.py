@@ -35,12 +35,18 @@ class Sparse(NamedTuple):
     entries: Floats
 
 
-class TableMap(NamedTuple):
-    """Both tables as one vector are ``to_tables @ (to_natural @ vector) + offset``."""
+class LinearMap(NamedTuple):
+    """All of a kernel's tables as one vector are ``to_tables @ (to_natural @ vector) + offset``."""
 
     to_natural: Sparse
     to_tables: Sparse
     offset: Floats
+
+
+class TableMap(NamedTuple):
+    """The map to the tables of item cells and of person cells, and their sizes."""
+
+    linear: LinearMap
     n_classes: int
     n_item_columns: int
     n_item_cells: int
@@ -87,13 +93,20 @@ def add_transposed_times(matrix: Sparse, vector: np.ndarray, out: np.ndarray) ->
 
 
 @jit
-def fill(vector: np.ndarray, layout: TableMap) -> tuple[np.ndarray, bool]:
-    """Both tables as one vector, and whether its values are sane."""
-    flat = times(layout.to_tables, times(layout.to_natural, vector))
+def mapped(vector: np.ndarray, linear: LinearMap) -> tuple[np.ndarray, bool]:
+    """The tables as one vector, and whether none of its values is absurd."""
+    flat = times(linear.to_tables, times(linear.to_natural, vector))
     is_sane = True
     for at in range(len(flat)):
-        flat[at] += layout.offset[at]
+        flat[at] += linear.offset[at]
         is_sane &= abs(flat[at]) < _ABSURD_VALUE
+    return flat, is_sane
+
+
+@jit
+def fill(vector: np.ndarray, layout: TableMap) -> tuple[np.ndarray, bool]:
+    """The same, but strict with the values that are logarithms."""
+    flat, is_sane = mapped(vector, layout.linear)
     tables = tables_of(flat, layout, True)
     for k in range(layout.n_classes):
         for value in tables.items[k, DISCRIMINATION]:
@@ -104,8 +117,8 @@ def fill(vector: np.ndarray, layout: TableMap) -> tuple[np.ndarray, bool]:
 
 
 @jit
-def pull_back(d_flat: np.ndarray, layout: TableMap, gradient: np.ndarray) -> None:
+def pull_back(d_flat: np.ndarray, linear: LinearMap, gradient: np.ndarray) -> None:
     """Add to the gradient by the sampler's vector, from that by the tables."""
-    d_natural = np.zeros(len(layout.to_natural.starts) - 1)
-    add_transposed_times(layout.to_tables, d_flat, d_natural)
-    add_transposed_times(layout.to_natural, d_natural, gradient)
+    d_natural = np.zeros(len(linear.to_natural.starts) - 1)
+    add_transposed_times(linear.to_tables, d_flat, d_natural)
+    add_transposed_times(linear.to_natural, d_natural, gradient)

@@ -121,6 +121,15 @@ def factorise(surface: Surface, blocks: list[Block]) -> np.ndarray:
     return pack(Whitening(order, records, curvature, linear, np.concatenate(matrices)))
 
 
+def rough_draws(surface: Surface, constants: np.ndarray, n: int) -> np.ndarray:
+    """Vectors from the Gaussian approximation. Its scales vary by twice their SD given all else."""
+    rng, size, factors = np.random.default_rng(0), surface.rule.vector.n_parameters, surface.factors()
+    found = surface.x + 2 * surface.scale * rng.normal(size=(n, len(surface.x)))
+    for x in found if size else ():
+        x[:size] = MAP(Coordinates(rng.normal(size=size), factors, constants), (1, size, size, size)).parameters
+    return np.array([surface.vector_at(x) for x in found])
+
+
 def whitened(surface: Surface, constants: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Roughly where the parameters `x` lie in whitened coordinates, at the mode's SDs."""
     size, factors = surface.rule.vector.n_parameters, surface.factors()

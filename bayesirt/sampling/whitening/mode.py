@@ -7,15 +7,19 @@ import numpy as np
 from scipy import optimize
 
 from bayesirt.families.base import DISCRIMINATION
-from bayesirt.marginal.rules import Rule
+from bayesirt.marginal.rule import Rule
+from bayesirt.marginal.vector import log_sd_name, slant_name
+from bayesirt.model.loadings import DIRECTION
 from bayesirt.model.predictors import mean_discrimination
 from bayesirt.model.priors import Prior
-from bayesirt.model.variables import EffectBlock, Effects
+from bayesirt.model.variables import Coefficients, EffectBlock, Effects
+from bayesirt.sampling.reflect import turns
 from bayesirt.sampling.whitening.map import NONE
 
 _ROUNDS = 4
 _STARTS_PER_CLASS = 12
 _SLOPES_APART = 0.2
+_SLANT_SD = 2.0  # of the normal that stands in for the prior of the persons' correlations
 # Chains also start in modes this close to the best in log density, so that R-hat shows if they matter.
 _RIVAL_DEFICIT = 3.0
 _MAX_RIVALS = 2
@@ -94,10 +98,17 @@ class Surface:
         for effects in design.effects:
             if (place := vector.places.get(effects.name)) is not None:
                 values[effects.sd_name] = self.prior_sd[place[None, :1, : effects.width]]
-            elif vector.n_log_sds:
-                values[effects.sd_name] = np.exp(self.x[None, vector.n_parameters :, None])
         correlated = (block for block in design.effect_blocks if block.correlation)
-        return values | {block.cor_name: np.zeros((1, 1, len(block.pairs))) for block in correlated}
+        values |= {block.cor_name: np.zeros((1, 1, len(block.pairs))) for block in correlated}
+        return values | {name: value[None] for name, value in vector.scale_values(self.x).items()}
+
+    def vector_at(self, x: np.ndarray) -> np.ndarray:
+        """The rule's vector for a point of this surface."""
+        return x
+
+    def adapted(self) -> Self:
+        """With the rule at its best here."""
+        return replace(self, rule=self.rule.near(self.x))
 
     def log_likelihood(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if self.nudge is None:
@@ -112,7 +123,7 @@ class Surface:
 
     def bend(self, direction: np.ndarray) -> np.ndarray:
         """Minus the log-likelihood's Hessian, times a direction."""
-        step = self.step / max(np.abs(direction / self.scale).max(), 1e-100)
+        step = max(self.step, self.rule.least_step) / max(np.abs(direction / self.scale).max(), 1e-100)
         ahead, behind = (self.log_likelihood(self.x + sign * step * direction)[1] for sign in (1, -1))
         return (behind - ahead) / (2 * step)
 
@@ -167,14 +178,33 @@ def _first_surface(rule: Rule, blocks: list[Block]) -> Surface:
         if block.effects is not None:
             sd[block.index] = _typical_sd(block)
     start = np.clip(0, mean - sd, mean + sd)
-    if rule.design.items.has_signed_slopes and "discrimination_coef" in vector.places:
-        # At slopes of 0 nothing tells up from down, and the gradient vanishes.
-        start[vector.places["discrimination_coef"]] = mean[vector.places["discrimination_coef"]]
-    if vector.n_log_sds:
-        log_sds = slice(vector.n_parameters, None)
-        middle, width = log_sd_prior(rule.design.latent.effects[0].sds[0])  # type: ignore[arg-type]
-        mean[log_sds], sd[log_sds], start[log_sds] = middle, width, np.clip(0, middle - width - 3, middle + width)
+    if rule.design.items.has_signed_slopes:
+        _start_slopes(rule, mean, start)
+    for integrated in vector.integrated_blocks:
+        (effects,) = integrated.members
+        for column, places in zip(
+            np.flatnonzero(effects.estimated),
+            vector.scale_places.get(log_sd_name(effects), np.zeros((0, 0))).T,
+            strict=True,
+        ):
+            middle, width = log_sd_prior(effects.sds[column])  # type: ignore[arg-type]
+            first = np.clip(np.log(effects.units[column]), middle - width - 3, middle + width)
+            mean[places], sd[places], start[places] = middle, width, first
+        sd[vector.scale_places.get(slant_name(integrated), [])] = _SLANT_SD
     return Surface(rule, start, mean, sd, np.ones(len(mean)))
+
+
+def _start_slopes(rule: Rule, prior_mean: np.ndarray, start: np.ndarray) -> None:
+    """Move them off 0, where nothing tells up from down and the gradient vanishes."""
+    places = rule.vector.places
+    first = next((its for its in rule.vector.variables if its.parameter == DISCRIMINATION.name), None)
+    if isinstance(first, Coefficients):
+        start[places[first.name]] = np.where(
+            prior_mean[places[first.name]], prior_mean[places[first.name]], first.constant
+        )
+    elif first is not None:
+        start[places[first.name][:, :: first.width]] = 1.0
+    start[places.get(DIRECTION, [])] = 0.5
 
 
 def _settled(surface: Surface, blocks: list[Block], rng: np.random.Generator) -> Surface:
@@ -184,7 +214,7 @@ def _settled(surface: Surface, blocks: list[Block], rng: np.random.Generator) ->
         if block.effects is not None and block.effects.personal:
             personal[block.index] = rng.choice([-1.0, 1.0], len(block.index))
     for _ in range(_ROUNDS):
-        surface = surface.probed(blocks, rng)
+        surface = surface.adapted().probed(blocks, rng)
         surface = replace(surface, nudge=personal * surface.scale if personal.any() else None).climbed()
         sd = surface.prior_sd.copy()
         for block in blocks:
@@ -194,13 +224,24 @@ def _settled(surface: Surface, blocks: list[Block], rng: np.random.Generator) ->
                 squares = np.sum(surface.x[block.index] ** 2) + (_typical_sd(block) / 2) ** 2
                 sd[block.index] = min(np.sqrt(squares / (informed + 1)), block.prior.quantile(0.9999))
         surface = replace(surface, prior_sd=sd)
-    return surface.probed(blocks, rng).climbed()
+    return _turned_up(surface.adapted().probed(blocks, rng).climbed()).adapted()
+
+
+def _turned_up(surface: Surface) -> Surface:
+    """The mirror image in which each trait points the way of most of its items, so that chains start there."""
+    vector, x = surface.rule.vector, surface.x.copy()
+    slants = {block.cor_name: vector.scale_places.get(slant_name(block)) for block in vector.integrated_blocks}
+    for mirror, (sign,) in turns(vector.design, surface.values):
+        for name, marked in mirror.elements.items():
+            if (places := (vector.places | slants).get(name)) is not None:
+                x[places[marked]] *= sign
+    return replace(surface, x=x)
 
 
 def _aligned(other: Surface, best: Surface) -> Surface:
     """A mode with its classes in the order nearest to the best one's."""
     vector, x = best.rule.vector, other.x.copy()
-    places = [*vector.places.values(), np.arange(vector.n_parameters, len(x))[:, None]]
+    places = [*vector.places.values(), *vector.scale_places.values()]
     by_class = np.hstack([place for place in places if len(place) == vector.design.classes])
     x[by_class] = x[by_class][optimize.linear_sum_assignment(best.x[by_class] @ x[by_class].T, maximize=True)[1]]
     return replace(other, x=x)
@@ -209,9 +250,15 @@ def _aligned(other: Surface, best: Surface) -> Surface:
 def _upright(modes: list[Surface]) -> list[Surface]:
     """Those in which no class's ability runs backwards, unless there are none."""
     design = modes[0].rule.design
-    if not design.items.has_signed_slopes:
+    if not design.items.has_signed_slopes or design.spec.signed:
         return modes
     return [mode for mode in modes if (mean_discrimination(design, mode.values) > 0).all()] or modes
+
+
+def _from_start(rough: Surface, rule: Rule) -> Surface:
+    """The nearest mode, by a rough rule. One that has adapted to another place climbs again once it is there."""
+    found = replace(rough.climbed(), rule=rule).adapted()
+    return found if found.rule is rule else found.climbed(tolerance=0.1)
 
 
 def find_modes(rule: Rule) -> list[Surface]:
@@ -228,11 +275,13 @@ def find_modes(rule: Rule) -> list[Surface]:
     apart *= np.minimum(surface.prior_sd, 1)
     if vector.design.items.has_signed_slopes:
         # Negating a class's slopes leaves its likelihood alone, so they start close together, well on this side of 0.
-        for variable in (variable for variable in vector.variables if variable.parameter == DISCRIMINATION.name):
+        for variable in (
+            variable for variable in vector.variables if variable.parameter in (DISCRIMINATION.name, DIRECTION)
+        ):
             apart[vector.places[variable.name]] *= _SLOPES_APART
-    rough = replace(surface, rule=rule.rough())
+    rough = replace(surface, rule=surface.rule.rough())
     starts = (
-        replace(replace(rough, x=surface.x + apart * rng.normal(size=len(apart))).climbed(), rule=rule)
+        _from_start(replace(rough, x=surface.x + apart * rng.normal(size=len(apart))), surface.rule)
         for _ in range(_STARTS_PER_CLASS * vector.design.classes)
     )
     heights = {round(start.log_posterior(start.x)[0], 1): start for start in _upright(list(starts))}

@@ -9,7 +9,7 @@ from bayesirt.families.base import DISCRIMINATION, EASINESS, LOGIT, Parameter
 from bayesirt.marginal.fast.tables import Sparse
 from bayesirt.marginal.persons import integrate_persons
 from bayesirt.model.design import Design
-from bayesirt.model.predictors import Gathered, at_items
+from bayesirt.model.predictors import Gathered, at_items, trait_weights
 from bayesirt.sampling.whitening.asymptotes.ladders import Answers, Groups, Reference, rungs_of
 from bayesirt.sampling.whitening.asymptotes.map import HANDLE, NONE, Curves
 from bayesirt.sampling.whitening.asymptotes.quantile import EVIDENCE, N_COLUMNS, N_POWERS, N_RUNGS
@@ -70,10 +70,18 @@ def _abilities(surface: Surface) -> tuple[np.ndarray, np.ndarray]:
     design, values = surface.rule.design, surface.values
     data, personal = design.data, design.ability_columns
     parts = [integral for _, integral in integrate_persons(design, values)]
-    row = data.person * design.latent.n_traits + design.item_traits[data.item]
-    mean, variance = (np.concatenate([getattr(part, name)[0, 0] for part in parts]) for name in ("mean", "variance"))
-    by_response = Gathered.over(design.predictors["ability"].only(lambda needs: not needs <= personal), data)
-    return mean[row] + by_response.value(values).ravel(), variance[row]
+    shape, weights = (len(data.persons), design.latent.n_traits), trait_weights(design, values)
+    weights = (
+        np.eye(shape[1])[design.response_traits]
+        if design.latent.loadings is None
+        else weights.reshape(-1, shape[1])[data.item]
+    )
+    mean, variance = (
+        np.concatenate([getattr(part, name)[0, 0] for part in parts]).reshape(shape)[data.person]
+        for name in ("mean", "variance")
+    )
+    by_response = Gathered.over(design.without_persons("ability").only(lambda needs: not needs <= personal), data)
+    return (weights * mean).sum(axis=1) + by_response.value(values).ravel(), (weights**2 * variance).sum(axis=1)
 
 
 def _asymptotes(design: Design) -> list[Parameter]:
@@ -101,6 +109,8 @@ def curves_of(surface: Surface, blocks: list[Block]) -> Curves | None:
     design, asymptotes = surface.rule.design, _asymptotes(surface.rule.design)
     if not asymptotes or design.classes > 1 or not design.latent.has_population:
         return None
+    if design.latent.loadings is not None and design.items.has_signed_slopes:
+        return None  # an item's discrimination is then no one parameter's value
     names = [EASINESS.name, DISCRIMINATION.name, *(asymptote.name for asymptote in asymptotes)]
     free = [block for block in blocks if block.group is None or block.group.correlation is None]
     moved = {name: _moved(surface, free, name) for name in names}

@@ -77,6 +77,9 @@ class Straightened(Surface):
         curved = MAP(straight, (1, size, N_SAVED * len(self.curves.handles)))
         return straight, curved, np.append(curved.parameters, x[size : len(self.plain.x)])
 
+    def vector_at(self, x: np.ndarray) -> np.ndarray:
+        return self._mapped(x)[2]
+
     def log_likelihood(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         size, (straight, curved, point) = self.rule.vector.n_parameters, self._mapped(x)
         value, gradient = self.plain.log_likelihood(point)

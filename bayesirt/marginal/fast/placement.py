@@ -1,0 +1,180 @@
+"""Placing a tile's nodes, where each person's posterior would lie if the stand-ins were their likelihood.
+
+With the population's Cholesky factor L, the effects are ``L @ standard``. The stand-ins give `standard` the precision
+``I + L.T @ bend @ L``, whose own factor turns the points into nodes. Nothing here divides by an SD, so one of 0 or a
+correlation of 1 does no harm. The stand-ins are functions of the items' logits, so the nodes follow the items too.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from bayesirt.compiling import inner
+from bayesirt.marginal.fast.lanes import add_to, load, singles, store, sum_of
+from bayesirt.marginal.fast.singles import add_multiple, dot, fill, log, sqrt
+from bayesirt.marginal.fast.tiles import PERSONS, StandIns, Tiles, Work, to_logit
+
+
+@inner(forceinline=True)
+def _at(row: int, column: int, size: int) -> int:
+    return (row * size + column) * PERSONS
+
+
+@inner
+def add_stand_ins(tiles: Tiles, tile: Any, stand_ins: StandIns, work: Work) -> None:
+    """Fill `work.pull` and `work.bend`."""
+    size = tile.n_slots
+    fill(work.pull, 0, 0.0, size * PERSONS)
+    fill(work.bend, 0, 0.0, size * size * PERSONS)
+    for c in range(tile.first_column, tile.stop_column):
+        column, bend = tiles.columns[c], load(stand_ins.bend, c * PERSONS)
+        intercept_at, share = to_logit(tiles, tile, c, work.fields)
+        known = load(work.known, (c - tile.first_column) * PERSONS) + share * load(work.fields, intercept_at)
+        pull = load(stand_ins.pull, c * PERSONS) - bend * known
+        for i in range(column.first_effect, column.stop_load):
+            slot, first = tiles.loads[i].slot, load(work.loads, (i - tile.first_load) * PERSONS)
+            add_to(work.pull, slot * PERSONS, first * pull)
+            for j in range(column.first_effect, column.stop_load):
+                second = load(work.loads, (j - tile.first_load) * PERSONS)
+                add_to(work.bend, _at(slot, tiles.loads[j].slot, size), bend * first * second)
+
+
+@inner
+def pull_stand_ins(tiles: Tiles, tile: Any, stand_ins: StandIns, work: Work, d_work: Work) -> None:
+    size = tile.n_slots
+    for c in range(tile.first_column, tile.stop_column):
+        column, bend, here = tiles.columns[c], load(stand_ins.bend, c * PERSONS), (c - tile.first_column) * PERSONS
+        intercept_at, share = to_logit(tiles, tile, c, work.fields)
+        known, d_known = load(work.known, here) + share * load(work.fields, intercept_at), singles(0.0)
+        pull = load(stand_ins.pull, c * PERSONS) - bend * known
+        for i in range(column.first_effect, column.stop_load):
+            slot, at, d_bent = tiles.loads[i].slot, (i - tile.first_load) * PERSONS, singles(0.0)
+            d_pull = load(d_work.pull, slot * PERSONS)
+            for j in range(column.first_effect, column.stop_load):
+                second = load(work.loads, (j - tile.first_load) * PERSONS)
+                d_bent = d_bent + load(d_work.bend, _at(slot, tiles.loads[j].slot, size)) * second
+            add_to(d_work.loads, at, d_pull * pull + 2.0 * bend * d_bent)
+            d_known = d_known - bend * d_pull * load(work.loads, at)
+        add_to(d_work.known, here, d_known)
+        add_to(d_work.fields, intercept_at, share * d_known)
+
+
+@inner
+def factorise(slots: np.ndarray, inputs: np.ndarray, work: Work) -> None:
+    """Fill `work.factor` and `work.centre`."""
+    size, factor, centre = len(slots), work.factor, work.centre
+    row = size * PERSONS
+    # `bend` is symmetric, so `half_turned` is kept transposed, and all of this works on whole rows.
+    fill(work.half_turned, 0, 0.0, size * row)
+    fill(factor, 0, 0.0, size * row)
+    fill(centre, 0, 0.0, row)
+    for d in range(size):
+        for c in range(slots[d].first, d + 1):
+            entry = inputs[slots[d].factor_at + c - slots[d].first]
+            add_multiple(work.half_turned, c * row, entry, work.bend, d * row, row)
+            add_to(centre, c * PERSONS, entry * load(work.pull, d * PERSONS))
+    for d in range(size):
+        for c in range(slots[d].first, d + 1):
+            entry = inputs[slots[d].factor_at + c - slots[d].first]
+            for i in range(c, size):
+                add_to(factor, _at(i, c, size), entry * load(work.half_turned, _at(i, d, size)))
+    for i in range(size):
+        for j in range(i + 1):
+            rest = load(factor, _at(i, j, size)) - dot(factor, i * row, factor, j * row, j * PERSONS)
+            found = 1.0 / sqrt(max(rest, 0.0) + 1.0) if i == j else rest * load(factor, _at(j, j, size))
+            store(factor, _at(i, j, size), found)
+        rest = load(centre, i * PERSONS) - dot(factor, i * row, centre, 0, i * PERSONS)
+        store(centre, i * PERSONS, rest * load(factor, _at(i, i, size)))
+
+
+@inner
+def pull_factor(slots: np.ndarray, inputs: np.ndarray, work: Work, d_work: Work, d_inputs: np.ndarray) -> None:
+    """`factorise`, last line first. `d_work.factor` is by the factor itself, not by its inverted diagonal."""
+    size, factor, d_factor, d_centre = len(slots), work.factor, d_work.factor, d_work.centre
+    row = size * PERSONS
+    for i in range(size - 1, -1, -1):
+        d_rest = load(d_centre, i * PERSONS) * load(factor, _at(i, i, size))
+        store(d_centre, i * PERSONS, d_rest)
+        add_multiple(d_centre, 0, -1.0 * d_rest, factor, i * row, i * PERSONS)
+        add_multiple(d_factor, i * row, -1.0 * d_rest, work.centre, 0, (i + 1) * PERSONS)
+        for j in range(i, -1, -1):
+            d_rest = load(d_factor, _at(i, j, size)) * load(factor, _at(j, j, size)) * (0.5 if i == j else 1.0)
+            if i != j:
+                add_to(d_factor, _at(j, j, size), -1.0 * d_rest * load(factor, _at(i, j, size)))
+            add_multiple(d_factor, i * row, -1.0 * d_rest, factor, j * row, j * PERSONS)
+            add_multiple(d_factor, j * row, -1.0 * d_rest, factor, i * row, j * PERSONS)
+            # What is left here is the gradient by the precision, shared between its two triangles.
+            store(d_factor, _at(i, j, size), d_rest * (1.0 if i == j else 0.5))
+            store(d_factor, _at(j, i, size), d_rest * (1.0 if i == j else 0.5))
+    fill(d_work.half_turned, 0, 0.0, size * row)
+    fill(d_work.bend, 0, 0.0, size * row)
+    fill(d_work.pull, 0, 0.0, row)
+    for d in range(size):
+        for c in range(slots[d].first, d + 1):
+            at = slots[d].factor_at + c - slots[d].first
+            d_entry = load(work.pull, d * PERSONS) * load(d_centre, c * PERSONS)
+            for i in range(size):
+                d_precision = load(d_factor, _at(c, i, size))
+                d_entry = d_entry + 2.0 * d_precision * load(work.half_turned, _at(i, d, size))
+                add_to(d_work.half_turned, _at(i, d, size), inputs[at] * d_precision)
+            d_inputs[at] += sum_of(d_entry)
+            add_to(d_work.pull, d * PERSONS, inputs[at] * load(d_centre, c * PERSONS))
+    for d in range(size):
+        for c in range(slots[d].first, d + 1):
+            entry = inputs[slots[d].factor_at + c - slots[d].first]
+            add_multiple(d_work.bend, d * row, entry, d_work.half_turned, c * row, row)
+
+
+@inner
+def place(slots: np.ndarray, inputs: np.ndarray, points: np.ndarray, log_weights: np.ndarray, work: Work) -> None:
+    """Fill the effects at each node, and start its log weight with the population's density over the stand-in's."""
+    size, n, standard = len(slots), len(work.weights), work.standard
+    log_volume = singles(0.0)
+    for i in range(size):
+        log_volume = log_volume + log(load(work.factor, _at(i, i, size)))
+    for node in range(len(log_weights)):
+        store(work.weights, node * PERSONS, log_volume + log_weights[node])
+    for i in range(size - 1, -1, -1):
+        centre, inverse = load(work.centre, i * PERSONS), load(work.factor, _at(i, i, size))
+        for q in range(0, n, PERSONS):
+            point = load(points, i * n + q)
+            rest = centre + point
+            for k in range(i + 1, size):
+                rest = rest - load(work.factor, _at(k, i, size)) * load(standard, k * n + q)
+            rest = rest * inverse
+            store(standard, i * n + q, rest)
+            add_to(work.weights, q, 0.5 * (point * point - rest * rest))
+    fill(work.effects, 0, 0.0, size * n)
+    for d in range(size):
+        for c in range(slots[d].first, d + 1):
+            add_multiple(work.effects, d * n, inputs[slots[d].factor_at + c - slots[d].first], standard, c * n, n)
+
+
+@inner
+def pull_nodes(slots: np.ndarray, inputs: np.ndarray, work: Work, d_work: Work, d_inputs: np.ndarray) -> None:
+    """The pullback of `place`. The gradient by a node's log weight is its weight, normalised."""
+    size, n, standard, d_standard = len(slots), len(work.weights), work.standard, d_work.standard
+    total = singles(0.0)
+    for q in range(0, n, PERSONS):
+        weight = load(work.weights, q)
+        total = total + weight
+        for i in range(size):
+            store(d_standard, i * n + q, -1.0 * weight * load(standard, i * n + q))
+    for d in range(size):
+        for c in range(slots[d].first, d + 1):
+            at = slots[d].factor_at + c - slots[d].first
+            d_inputs[at] += sum_of(dot(d_work.effects, d * n, standard, c * n, n))
+            add_multiple(d_standard, c * n, inputs[at], d_work.effects, d * n, n)
+    for i in range(size):
+        inverse, d_centre = load(work.factor, _at(i, i, size)), singles(0.0)
+        for q in range(0, n, PERSONS):
+            d_rest = load(d_standard, i * n + q)
+            for k in range(i):
+                d_rest = d_rest - load(work.factor, _at(i, k, size)) * load(d_standard, k * n + q)
+            d_rest = d_rest * inverse
+            store(d_standard, i * n + q, d_rest)
+            d_centre = d_centre + d_rest
+        store(d_work.centre, i * PERSONS, d_centre)
+        for k in range(i, size):
+            store(d_work.factor, _at(k, i, size), -1.0 * dot(standard, k * n, d_standard, i * n, n))
+        add_to(d_work.factor, _at(i, i, size), -1.0 * total * inverse)
