@@ -9,9 +9,9 @@ from bayesirt.marginal import constants
 from bayesirt.marginal.cells import count_item_cells, integrated_cells, sampled_cells
 from bayesirt.marginal.fast import at_points, on_grid
 from bayesirt.marginal.fast.nodes import Grid
+from bayesirt.marginal.loads import obstacle_to_tiling, ranks_of_levels
 from bayesirt.marginal.own_nodes import OwnNodes
 from bayesirt.marginal.rule import Rule
-from bayesirt.marginal.tiling import obstacle_to_tiling, ranks_of_levels
 from bayesirt.marginal.vector import Vector
 from bayesirt.model.design import Design
 

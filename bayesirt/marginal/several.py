@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -14,8 +15,9 @@ from bayesirt.marginal.fast.boundary import pack
 from bayesirt.marginal.fast.moments import Found, condition
 from bayesirt.marginal.fast.tiles import NONE
 from bayesirt.marginal.integral import Drawn, Integral, Population, even_levels
+from bayesirt.marginal.loads import UNKNOWN
 from bayesirt.marginal.own_nodes import adapted, first_constants
-from bayesirt.marginal.tiling import UNKNOWN, Tiling
+from bayesirt.marginal.tiling import Tiling
 from bayesirt.marginal.vector import scales_of
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
@@ -120,31 +122,33 @@ def draw_several(design: Design, values: Values, rng: np.random.Generator) -> Dr
     """Each person's effects, from among random nodes by their weights."""
     persons, n_samples, shape = _Persons(design, values), count(values), (design.classes, len(design.data.persons))
     random = points.at_random(persons.n_effects, max(_NODES_TO_DRAW, 4 * persons.n_effects), rng)
-    elements, tiling = _elements(persons.tiling), persons.tiling
-    effects = {name: np.empty((n_samples, design.classes, len(its))) for name, (its, _, _) in elements.items()}
-    membership, drawn, nothing = (
-        np.empty((n_samples, *shape)),
-        np.empty((*shape, persons.n_effects)),
-        np.zeros((0,) * 4),
-    )
+    places, n_tiles = _places(persons.tiling), len(persons.tiling.slots)
+    effects = {name: np.empty((n_samples, design.classes, len(its.element))) for name, its in places.items()}
+    membership, drawn = np.empty((n_samples, *shape)), np.empty((*shape, persons.n_effects))
+    nothing = np.zeros((0, 0, 0, 0))
     for sample, inputs in enumerate(persons.inputs()):
-        found, chosen = (
-            Found(np.empty(shape[1]), membership[sample], nothing, drawn),
-            rng.integers(random.n_sets, size=len(tiling.slots)),
-        )
+        found = Found(np.empty(shape[1]), membership[sample], nothing, drawn)
+        chosen = rng.integers(random.n_sets, size=n_tiles)
         condition(inputs, persons.packed, random, chosen, nothing, rng.random(shape), found)
-        for name, (_, person, slot) in elements.items():
-            effects[name][sample] = drawn[:, person, slot]
-    for name, (element, _, slot) in elements.items():
+        for name, its in places.items():
+            effects[name][sample] = drawn[:, its.person, its.slot]
+    for name, its in places.items():
         # An effect that none of a tile's responses reads follows its prior.
-        variable, unread = design.latent.effects_named(name), slot == NONE
-        sds = variable.sd_values(values)[..., element[unread] % variable.width]
+        variable, unread = design.latent.effects_named(name), its.slot == NONE
+        sds = variable.sd_values(values)[..., its.element[unread] % variable.width]
         effects[name][..., unread] = sds * rng.normal(size=effects[name][..., unread].shape)
-    return Drawn({name: its[0] for name, its in elements.items()}, effects, membership)
+    return Drawn({name: its.element for name, its in places.items()}, effects, membership)
 
 
-def _elements(tiling: Tiling) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each variable, the elements that belong to these persons, and each one's person and slot."""
+class _Places(NamedTuple):
+    """The elements of a variable that belong to some persons, and where the kernel has each."""
+
+    element: np.ndarray
+    person: np.ndarray
+    slot: np.ndarray
+
+
+def _places(tiling: Tiling) -> dict[str, _Places]:
     design, slots, found = tiling.design, tiling.person_slots(), {}
     for part in tiling.parts:
         grouping, data = design.term_of(part.name).grouping, design.data
@@ -155,5 +159,6 @@ def _elements(tiling: Tiling) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndar
             level, rows = np.unique(grouping.codes(data.rows(grouping.columns)), return_index=True)
             person, rank = data.person[rows], part.rank[rows]
         element, key = ((its[:, None] * part.width + np.arange(part.width)).ravel() for its in (level, rank))
-        found[part.name] = element, person.repeat(part.width), slots[person.repeat(part.width), part.first_key + key]
+        person = person.repeat(part.width)
+        found[part.name] = _Places(element, person, slots[person, part.first_key + key])
     return found

@@ -79,14 +79,10 @@ def accurate_rule(rule: Rule, draws: Values) -> Rule | None:
     vector = rule.vector
     if not vector.is_integrated:
         return rule
-    lead = next(iter(draws.values())).shape[:2]
-    parameters = (
-        np.reshape(draws[PARAMETERS], (-1, vector.n_parameters))
-        if vector.n_parameters
-        else np.zeros((np.prod(lead), 0))
-    )
+    n_draws = int(np.prod(next(iter(draws.values())).shape[:2]))
+    parameters = np.reshape(draws.get(PARAMETERS, []), (n_draws, vector.n_parameters))
     scales = {name: value for name, value in draws.items() if name not in rule.design.variables}
-    values = naming.unnamed(rule.design, scales, (len(parameters),))
+    values = naming.unnamed(rule.design, scales, (n_draws,))
     checked = rule.draws_to_check(vector.with_scales(parameters[:, :0], values))
     return rule.refined(vector.with_scales(parameters[checked], taken(values, checked)))
 
@@ -220,13 +216,8 @@ class _Fitting:
         seed = int(np.random.SeedSequence(self.seed).generate_state(2 * MAX_RUNS)[len(self.notes)])
         trace = sample(Target(graph, keep + added, plan.tuning, self.extension is not None), plan.settings, seed)
         self.seconds += trace.seconds
-        return _Run(
-            design,
-            plan,
-            trace,
-            labelled_draws(graph, {name: trace.draws[name] for name in added}),
-            self.extension is not None,
-        )
+        extra = labelled_draws(graph, {name: trace.draws[name] for name in added})
+        return _Run(design, plan, trace, extra, is_extended=self.extension is not None)
 
     def remedy(self, run: _Run) -> Plan | None:
         """The next run, if this one calls for one and it is allowed."""
@@ -261,11 +252,12 @@ class _Fitting:
         if isinstance(failure, Exception):
             problems.append(f"The fit holds an earlier run, since the next step failed with {failure!r}.")
         problems += modes.lost_modes(self.design, self.earlier, run.values) + run.diagnosis.problems
-        tuning, path, reason = run.plan.tuning, "textbook", self.obstacle or _NO_RULE
-        if tuning is not None and tuning.rule.vector.is_integrated:
-            path, reason = "integrated", (run.accurate_rule if run.is_accurate else tuning.rule).description  # type: ignore[union-attr]
+        path, reason = "textbook", self.obstacle or _NO_RULE
+        if run.plan.tuning is not None:
+            rule = run.accurate_rule if run.is_accurate and run.accurate_rule else run.plan.tuning.rule
+            path, reason = ("integrated", rule.description) if rule.vector.is_integrated else ("explicit", reason)
         record = Record(
-            path="explicit" if tuning is not None and path != "integrated" else path,
+            path=path,
             reason=reason if self.request.integrate else "integrate=False",
             seed=self.seed,
             sampler=settings.sampler,

@@ -1,5 +1,6 @@
 """The tuned graph: whitened coordinates, and a compiled likelihood."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from bayesirt.marginal import ops
 from bayesirt.marginal.fast.boundary import Floats, Packed, pack
 from bayesirt.marginal.rule import Rule
 from bayesirt.marginal.rules import obstacle_to_integration, rule_for
-from bayesirt.marginal.vector import slants_of
+from bayesirt.marginal.vector import Vector, slants_of
 from bayesirt.model import naming
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
@@ -150,16 +151,8 @@ def tuned_graph(tuning: Tuning, named: bool = True, guarded: bool = False) -> pm
         if vector.n_parameters:
             parameters = _add_parameters(tuning, scales, graph, numbers)
             _add_coefficient_priors(tuning.rule, parameters, numbers)
-        whole = [parameters]
-        for block in vector.integrated_blocks:
-            its = scales[block.members[0].name]
-            whole += (
-                [pt.log(its.sds[..., np.flatnonzero(estimated)]).ravel()]
-                if (estimated := block.members[0].estimated).any()
-                else []
-            )
-            whole += [slants_of(its.correlation_factor, block.width)] if block.correlation is not None else []
-        pm.Potential("log_likelihood", ops.log_likelihood(tuning.rule, pt.concatenate(whole), constants))
+        whole = pt.concatenate([parameters, *_integrated_scales(vector, scales)])
+        pm.Potential("log_likelihood", ops.log_likelihood(tuning.rule, whole, constants))
         if named:
             size = vector.n_parameters
             natural = PYTENSOR.product(parameters, vector.to_natural[:size, :size]) if size else parameters
@@ -170,6 +163,16 @@ def tuned_graph(tuning: Tuning, named: bool = True, guarded: bool = False) -> pm
                 graph.add_coord("observation", range(len(design.data)))
                 guards.add_responses(design.data.score, quantities)
     return graph
+
+
+def _integrated_scales(vector: Vector, scales: dict[str, Scales]) -> Iterator[Any]:
+    """The end of the vector."""
+    for block in vector.integrated_blocks:
+        (effects,) = block.members
+        if effects.estimated.any():
+            yield pt.log(scales[effects.name].sds[..., np.flatnonzero(effects.estimated)]).ravel()
+        if block.correlation is not None:
+            yield slants_of(scales[effects.name].correlation_factor, block.width)
 
 
 def _add_parameters(tuning: Tuning, scales: dict[str, Scales], graph: pm.Model, numbers: _Numbers) -> Any:

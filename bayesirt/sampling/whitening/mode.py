@@ -182,11 +182,8 @@ def _first_surface(rule: Rule, blocks: list[Block]) -> Surface:
         _start_slopes(rule, mean, start)
     for integrated in vector.integrated_blocks:
         (effects,) = integrated.members
-        for column, places in zip(
-            np.flatnonzero(effects.estimated),
-            vector.scale_places.get(log_sd_name(effects), np.zeros((0, 0))).T,
-            strict=True,
-        ):
+        for at, column in enumerate(np.flatnonzero(effects.estimated)):
+            places = vector.scale_places[log_sd_name(effects)][:, at]
             middle, width = log_sd_prior(effects.sds[column])  # type: ignore[arg-type]
             first = np.clip(np.log(effects.units[column]), middle - width - 3, middle + width)
             mean[places], sd[places], start[places] = middle, width, first
@@ -199,9 +196,8 @@ def _start_slopes(rule: Rule, prior_mean: np.ndarray, start: np.ndarray) -> None
     places = rule.vector.places
     first = next((its for its in rule.vector.variables if its.parameter == DISCRIMINATION.name), None)
     if isinstance(first, Coefficients):
-        start[places[first.name]] = np.where(
-            prior_mean[places[first.name]], prior_mean[places[first.name]], first.constant
-        )
+        stated = prior_mean[places[first.name]]
+        start[places[first.name]] = np.where(stated != 0, stated, first.constant)
     elif first is not None:
         start[places[first.name][:, :: first.width]] = 1.0
     start[places.get(DIRECTION, [])] = 0.5
@@ -275,10 +271,9 @@ def find_modes(rule: Rule) -> list[Surface]:
     apart *= np.minimum(surface.prior_sd, 1)
     if vector.design.items.has_signed_slopes:
         # Negating a class's slopes leaves its likelihood alone, so they start close together, well on this side of 0.
-        for variable in (
-            variable for variable in vector.variables if variable.parameter in (DISCRIMINATION.name, DIRECTION)
-        ):
-            apart[vector.places[variable.name]] *= _SLOPES_APART
+        for variable in vector.variables:
+            if variable.parameter in (DISCRIMINATION.name, DIRECTION):
+                apart[vector.places[variable.name]] *= _SLOPES_APART
     rough = replace(surface, rule=surface.rule.rough())
     starts = (
         _from_start(replace(rough, x=surface.x + apart * rng.normal(size=len(apart))), surface.rule)
