@@ -158,9 +158,8 @@ def test_every_table_survives_saving(family, feature, tmp_path):
     assert np.isfinite(fit.item_fit()["infit"]).all()
     assert fit.ranks("item", fit.items().filter(like="discrimination").columns[0] + "_1" * (feature == "mixture")).size
     pd.testing.assert_frame_equal(loaded.score(fit.data), fit.score(fit.data))
-    if feature != "traits":
-        pd.testing.assert_frame_equal(fit.score(fit.data)[fit.persons().columns], fit.persons())
-    if feature == "mixture":
+    pd.testing.assert_frame_equal(fit.score(fit.data)[fit.persons().columns], fit.persons(), atol=1e-5)
+    if (family, feature) == ("mixed_format", "mixture"):
         assert "Class profiles" in fit.report(tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -40,23 +40,30 @@ class Flat:
 
     def __init__(self, model, names):
         self.start = DictToArrayBijection.map(model.initial_point())
-        outputs = [model.logp(), model.dlogp(), *model.replace_rvs_by_values([model[name] for name in names])]
-        self.function = model.compile_fn(outputs, inputs=model.value_vars, on_unused_input="ignore")
+        self.model, named = model, model.replace_rvs_by_values([model[name] for name in names])
+        self.density, self.named = self.function([model.logp()]), self.function(named)
 
-    def __call__(self, x):
-        return self.function(DictToArrayBijection.rmap(RaveledVars(x, self.start.point_map_info)))
+    def function(self, outputs):
+        compiled = self.model.compile_fn(outputs, inputs=self.model.value_vars, on_unused_input="ignore")
+        return lambda x: compiled(DictToArrayBijection.rmap(RaveledVars(x, self.start.point_map_info)))
+
+    def gradient(self, x):
+        return self.function(self.model.dlogp())(x)
 
     def density_of_variables(self, x):
         """The log density of the named variables, rather than of the model's coordinates."""
-        return self(x)[0] - np.linalg.slogdet(numeric_jacobian(self.variables, x))[1]
+        return self.density(x)[0] - np.linalg.slogdet(numeric_jacobian(self.variables, x))[1]
 
     def variables(self, x):
-        return np.concatenate([np.ravel(value) for value in self(x)[2:]])
+        return np.concatenate([np.ravel(value) for value in self.named(x)])
 
     def solve(self, target):
-        x = np.zeros(len(target))
-        for _ in range(40):
-            step = np.linalg.solve(numeric_jacobian(self.variables, x), target - self.variables(x))
+        x, step = np.zeros(len(target)), np.ones(1)
+        for _ in range(80):
+            # Near the solution an old Jacobian will do.
+            if np.abs(step).max() > 0.03:
+                jacobian = numeric_jacobian(self.variables, x)
+            step = np.linalg.solve(jacobian, target - self.variables(x))
             x += step / max(1, np.abs(step).max() / 3)
             if np.abs(step).max() < 1e-9:
                 return x
@@ -95,7 +102,7 @@ def test_both_graphs_have_one_density_for_the_same_parameters(interpreted, monke
         textbook.density_of_variables(textbook.solve(tuned.variables(x))), abs=1e-5
     )
     np.testing.assert_allclose(
-        tuned(x)[1], numeric_jacobian(lambda at: np.ravel(tuned(at)[0]), x)[0], atol=1e-5, rtol=1e-6
+        tuned.gradient(x), numeric_jacobian(lambda at: np.ravel(tuned.density(at)), x)[0], atol=1e-5, rtol=1e-6
     )
 
 
@@ -116,7 +123,7 @@ def test_the_integrated_graph_holds_the_marginal_likelihood(interpreted):
     graph = model.to_pymc()
     names = ["log_likelihood", "ability_person_sd", "ability_school_effect", "ability_coef", "easiness"]
     flat = Flat(graph, names)
-    found, sd, school, slope, easiness = flat(np.random.default_rng(0).normal(size=len(flat.start.data)))[2:]
+    found, sd, school, slope, easiness = flat.named(np.random.default_rng(0).normal(size=len(flat.start.data)))
     z, weights = special.roots_hermitenorm(100)
     mean = slope * (TABLE["age"] - TABLE["age"].mean()) + school[TABLE["school"]] + np.tile(easiness, 40)
     p = special.expit((2 * TABLE["response"].to_numpy() - 1) * (mean.to_numpy() + sd * z[:, None]))
@@ -124,7 +131,7 @@ def test_the_integrated_graph_holds_the_marginal_likelihood(interpreted):
     assert graph.named_vars_to_dims["easiness"] == ("item",)
 
 
-@pytest.mark.parametrize("name", ["graded, signed", "4pl, crossed", "mixed growth", "mixed testlets"])
+@pytest.mark.parametrize("name", ["graded, signed", "mixed, crossed", "mixed growth", "mixed testlets"])
 def test_with_several_effects_both_graphs_hold_the_definitions_likelihood(interpreted, name):
     model, rng = several(name), np.random.default_rng(0)
     design, found = model.design, []
