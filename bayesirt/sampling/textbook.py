@@ -168,7 +168,7 @@ def _add_effects(design: Design, block: EffectBlock) -> dict[str, Any]:
         if block.correlation is None:
             sds = scales.sds[..., None, terms] if effects.width > 1 else scales.sds[..., terms]
             free = pm.Normal(name, 0.0, sds, dims=dims, default_transform=_NonCentred())
-        elif design.sd_copies(effects) > 1:
+        elif scales.sds.ndim > 1:  # each class has its own
             factors, zeros = scales.factor[:, None], pt.zeros(effects.width)
             free = pm.MvNormal(name, zeros, chol=factors, dims=dims, default_transform=_NonCentredJointly())
         else:
