@@ -55,11 +55,6 @@ class Cells:
         shift = "shift" if self.items["shift"].operators else None
         return trace(self.design.items.blocks, list(self.items), shift, self.design.item_blocks[item])
 
-    def rows(self, scores: np.ndarray) -> tuple[np.ndarray, Rows]:
-        """Each response's row, which is its item cell and score, and the list of rows."""
-        row, example = combine([self.item_cell, scores], len(scores))
-        return row, Rows(np.searchsorted(self.item_cell[example], np.arange(self.n_item_cells + 1)), scores[example])
-
     def layout(self, vector: Vector | None = None) -> TableMap:
         """The tables' sizes, with the map to them from a vector, if there is one."""
         classes = range(self.design.classes)
@@ -81,6 +76,12 @@ class Cells:
             for name, linear in linears.items():
                 columns[name][...] = evaluate(linear, values)
         return flat, items, persons
+
+
+def rows_of(item_cell: np.ndarray, n_item_cells: int, scores: np.ndarray) -> tuple[np.ndarray, Rows]:
+    """Each response's row, which is its item cell and score, and the list of rows."""
+    row, example = combine([item_cell, scores], len(scores))
+    return row, Rows(np.searchsorted(item_cell[example], np.arange(n_item_cells + 1)), scores[example])
 
 
 def linear_map(vector: Vector | None, linears: list[tuple[int, Linear]]) -> LinearMap:

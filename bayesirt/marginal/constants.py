@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesirt.data.labels import combine, distinct_sets
-from bayesirt.marginal.cells import Cells
+from bayesirt.marginal.cells import Cells, rows_of
 from bayesirt.marginal.fast.at_points import AtPoints, Responses
 from bayesirt.marginal.fast.machine import Tapes
 from bayesirt.marginal.fast.nodes import Grid
@@ -24,7 +24,7 @@ def on_grid(cells: Cells, vector: Vector | None, grid: Grid, shortcuts: bool = T
     data, n_persons = cells.design.data, len(cells.design.data.persons)
     kind = cells.sufficient_score if shortcuts else NO_SCORE
     # With a sufficient score every response has the row of a wrong answer.
-    row, rows = cells.rows(data.score * (kind == NO_SCORE))
+    row, rows = rows_of(cells.item_cell, cells.n_item_cells, data.score * (kind == NO_SCORE))
     right = _NOTHING if kind == NO_SCORE else np.flatnonzero(data.score > 0)
     pattern, of_pattern = distinct_sets(data.person, row, n_persons)
     raw_score = np.bincount(data.person[right], minlength=n_persons)
@@ -62,7 +62,7 @@ def on_grid(cells: Cells, vector: Vector | None, grid: Grid, shortcuts: bool = T
 def at_points(cells: Cells, vector: Vector | None, source: np.ndarray, shortcuts: bool = True) -> AtPoints:
     """The constants for sampled persons. `source` says where each response finds its ability."""
     score = cells.design.data.score
-    row, rows = cells.rows(score)
+    row, rows = rows_of(cells.item_cell, cells.n_item_cells, score)
     responses = Responses(
         rows, np.concatenate([[0], np.cumsum(np.bincount(row))]), source[np.argsort(row, kind="stable")]
     )

@@ -8,9 +8,9 @@ import pandas as pd
 from bayesirt.data.labels import combine, distinct_sets, first_rows
 from bayesirt.errors import ModelError
 from bayesirt.formula.terms import Linear
+from bayesirt.marginal.cells import rows_of
 from bayesirt.marginal.fast import tiles
 from bayesirt.marginal.fast.inputs import Layout
-from bayesirt.marginal.fast.rows import Rows
 from bayesirt.marginal.fast.tiles import NONE, PERSONS, Forms, Tiles
 from bayesirt.marginal.forms import trace_forms
 from bayesirt.marginal.loads import ABSENT, NO_EFFECT, UNKNOWN, Load, Part, loads_of, obstacle_to_tiling, split_easiness
@@ -38,11 +38,10 @@ class Tiling:
         item_frame, item_cell = data.cells(frozenset(["item"]).union(*(its.columns for its in of_items.values())))
         cell_items = data.item[first_rows(item_cell, len(item_frame))]
         forms, tapes, cell_forms = trace_forms(design, list(of_items), cell_items)
-        row, example = combine([item_cell, data.score], len(data))
-        rows = Rows(np.searchsorted(item_cell[example], np.arange(len(item_frame) + 1)), data.score[example])
+        row, rows = rows_of(item_cell, len(item_frame), data.score)
 
         side = loads_of(design, has_unknown)
-        first_entry = (len(example) + 1) * forms.n_fields
+        first_entry = (len(rows.score) + 1) * forms.n_fields
         arranged = _Arranged(design, forms, cell_forms[item_cell], side.loads, side.parts, first_entry)
         layout = Layout(tapes, rows, design.classes, len(of_items), side.first_spread, side.factor_rows, side.n_entries)
         linears = [predictor.at(item_frame) for predictor in of_items.values()] + side.linears
