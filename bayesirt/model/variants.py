@@ -22,10 +22,11 @@ _GIVEN = "given discrimination"
 _PERSONS = RandomPart(True, (), ("person",), True)
 # The SDs of an item's values in a group about its overall ones. They are fixed, and wide: an estimated one would be
 # small wherever most items are sound, and would pool the one that is not away.
-_GROUP_SDS = {"easiness": 1.0, "discrimination": 0.5}
+_GROUP_SDS = {"easiness": 1.0, "discrimination": 1.0}
 # Beside those, an estimated SD of the overall values can fall to 0. An item's asymptotes must be able to move its
 # overall values, or the sampler stalls, so for such items these are fixed too.
 _ITEM_SDS = {"easiness": 1.5, "discrimination": 0.4}
+_SLOPE_DRIFT_SD = 0.5  # of an anchor's log slope about the given one
 
 
 def _with_mean_zero(spec: Spec, design: Design) -> Spec:
@@ -76,7 +77,7 @@ def recalibration(design: Design) -> Design:
         data = replace(data, item_table=data.item_table.assign(**{_GIVEN: column}))
         formulas["discrimination"] = f"{quoted(_GIVEN)} + (1|item)"
         priors[f"discrimination_coef[{_GIVEN}]"] = Prior("Normal", mu=1, sigma=0.01)
-        priors["discrimination_item_sd"] = Prior("Constant", value=_GROUP_SDS["discrimination"])
+        priors["discrimination_item_sd"] = Prior("Constant", value=_SLOPE_DRIFT_SD)
     if design.classes > 1:
         # Only the anchors are the same in all classes.
         data = data.subset(

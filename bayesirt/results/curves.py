@@ -100,10 +100,17 @@ class _InClass:
         found = self.nuisance.information(items, np.stack([self._by_item[item] for item in items], axis=-1))
         if (clusters := self.nuisance.clusters(items)) is None:
             return found[:, None]
-        # That approximation can be a fifth too high. How much hardly depends on the draw, so one shows it for all.
-        sample, at = int(np.argsort(self.nuisance.sd[:, items].mean(axis=1))[len(found) // 2]), slice(None, None, 6)
-        exact = np.sum([self._exact_information(cluster, sample, self.grid[at]) for cluster in clusters], axis=0)
-        return (found * np.interp(self.grid, self.grid[at], exact / found[sample, at]))[:, None]
+        # That approximation can be a fifth too high. How much changes slowly with the effects' SDs, and hardly with
+        # anything else, so a draw with small SDs and one with large SDs show it for all.
+        sd, at = self.nuisance.sd[:, items].mean(axis=1), slice(None, None, 6)
+
+        def correction(sample: int) -> np.ndarray:
+            exact = np.sum([self._exact_information(cluster, sample, self.grid[at]) for cluster in clusters], axis=0)
+            return np.interp(self.grid, self.grid[at], exact / found[sample, at])
+
+        small, large = np.argsort(sd)[[len(sd) // 10, -1 - len(sd) // 10]]
+        along = np.clip((sd - sd[small]) / max(sd[large] - sd[small], 1e-9), -1, 2)[:, None]
+        return (found * correction(small) ** (1 - along) * correction(large) ** along)[:, None]
 
     def _exact_information(self, items: np.ndarray, sample: int, abilities: np.ndarray) -> np.ndarray:
         """That of items which share one effect, at one draw."""
