@@ -142,8 +142,9 @@ def test_the_likelihood_at_mirts_estimates(reference_data, name):
 @pytest.mark.parametrize(("n_dimensions", "n_nodes"), [(1, 6), (1, 64), (3, 6), (5, 32), (4, 1024)])
 def test_points_have_the_normals_first_moments(n_dimensions, n_nodes):
     found = points.turned_for_each(n_dimensions, n_nodes, 2)
-    standard, weights = found.standard.reshape(2, n_dimensions, n_nodes, -1), np.exp(found.log_weights)
-    assert np.abs(np.einsum("sdnp,n->sdp", standard**3, weights)).max() < 1e-5
+    ahead, weights = found.standard.reshape(2, n_dimensions, n_nodes // 2, -1), np.exp(found.log_weights)
+    standard = np.concatenate([ahead, -ahead], axis=2)
+    assert weights.sum() == pytest.approx(1, abs=1e-5)
     assert np.abs(np.einsum("sdnp,senp,n->spde", standard, standard, weights) - np.eye(n_dimensions)).max() < 1e-5
 
 

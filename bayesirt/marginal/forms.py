@@ -115,6 +115,10 @@ class _Factor(NamedTuple):
     def shape(self) -> tuple[float, int]:
         return self.power, len(self.terms)
 
+    @property
+    def is_logistic(self) -> bool:
+        return len(self.terms) == 1 and any(is_number(self.terms[0].slope, sign) for sign in (1, -1))
+
 
 def _factorised(curve: _Curve) -> tuple[Any, list[_Factor]]:
     """The constant and the factors. Each sum is divided by one of its terms, chosen so that the line's slope goes."""
@@ -129,16 +133,19 @@ def _factorised(curve: _Curve) -> tuple[Any, list[_Factor]]:
     return line.intercept, factors
 
 
+class _Form(NamedTuple):
+    """See `FORM`."""
+
+    shapes: tuple[tuple[float, int], ...]  # of the factors that any score needs
+    has_logit: bool
+    is_logistic: bool
+
+
 class _Traced(NamedTuple):
     """The items of one block that are on as many traits."""
 
-    shapes: list[tuple[float, int]]  # of the factors that any score needs
-    has_logit: bool
+    form: _Form
     records: list[list[Any]]  # for each score, its fields
-
-    @property
-    def form(self) -> tuple[tuple[tuple[float, int], ...], bool]:
-        return tuple(self.shapes), self.has_logit
 
 
 def _traced(design: Design, block: ItemBlock, n_traits: int, tracer: Tracer, columns: Sequence[str]) -> _Traced:
@@ -159,12 +166,13 @@ def _traced(design: Design, block: ItemBlock, n_traits: int, tracer: Tracer, col
         needed |= Counter(factor.shape for factor in factors)
     records = []
     for constant, factors in scores:
-        terms: list[Any] = []
+        terms: list[_Line] = []
         for shape, count in needed.items():
             present = [term for factor in factors if factor.shape == shape for term in factor.terms]
-            terms += present + [NO_TERM] * (count * shape[1] - len(present))
-        records.append([constant, *weights, *(part for term in terms for part in term)])
-    return _Traced(list(needed.elements()), not block.family.reads_ability, records)
+            terms += present + [_Line(0.0, NO_TERM)] * (count * shape[1] - len(present))
+        records.append([constant, *weights, *(term.intercept for term in terms), *(term.slope for term in terms)])
+    is_logistic = all(factor.is_logistic for _, factors in scores for factor in factors)
+    return _Traced(_Form(tuple(needed.elements()), not block.family.reads_ability, is_logistic), records)
 
 
 def trace_forms(design: Design, columns: Sequence[str], cell_items: np.ndarray) -> tuple[Forms, RowTapes, np.ndarray]:
@@ -182,9 +190,8 @@ def trace_forms(design: Design, columns: Sequence[str], cell_items: np.ndarray) 
     n_fields = 4 * math.ceil(max(len(kind.records[0]) for kind in traced) / 4)
     steps, tapes, results, forms, factors = ([] for _ in range(5))  # type: ignore[var-annotated]
     distinct = list(dict.fromkeys(kind.form for kind in traced))
-    for shapes, has_logit in distinct:
-        its_fields = 1 + design.latent.n_layers + 2 * sum(n_terms for _, n_terms in shapes)
-        forms.append((len(factors), len(factors) + len(shapes), its_fields, has_logit))
+    for shapes, has_logit, is_logistic in distinct:
+        forms.append((len(factors), len(factors) + len(shapes), sum(n for _, n in shapes), has_logit, is_logistic))
         factors += shapes
     for kind, tracer in zip(traced, tracers, strict=True):
         fields = (field for record in kind.records for field in [*record, *[0.0] * (n_fields - len(record))])

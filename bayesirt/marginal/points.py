@@ -76,8 +76,8 @@ def _half(n_dimensions: int, n_pairs: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _as_points(half: np.ndarray, weights: np.ndarray) -> Points:
     """From ``[set, person, pair, dimension]``."""
-    both = np.concatenate([half, -half], axis=2, dtype=np.float32).transpose(0, 3, 2, 1)
-    return Points(both.ravel(), np.log(np.tile(weights / 2, 2), dtype=np.float32), len(both), both.shape[1])
+    ahead = half.astype(np.float32).transpose(0, 3, 2, 1)
+    return Points(ahead.ravel(), np.log(np.tile(weights / 2, 2), dtype=np.float32), len(ahead), ahead.shape[1])
 
 
 def _rotations(shape: tuple[int, ...], n_dimensions: int, rng: np.random.Generator) -> np.ndarray:

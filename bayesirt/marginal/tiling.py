@@ -41,7 +41,7 @@ class Tiling:
         row, rows = rows_of(item_cell, len(item_frame), data.score)
 
         side = loads_of(design, has_unknown)
-        first_entry = (len(rows.score) + 1) * forms.n_fields
+        first_entry = (len(rows.score) + len(forms.forms)) * forms.n_fields
         arranged = _Arranged(design, forms, cell_forms[item_cell], side.loads, side.parts, first_entry)
         layout = Layout(tapes, rows, design.classes, len(of_items), side.first_spread, side.factor_rows, side.n_entries)
         linears = [predictor.at(item_frame) for predictor in of_items.values()] + side.linears
@@ -49,16 +49,12 @@ class Tiling:
 
     @property
     def n_terms(self) -> int:
-        """How many exponentials one node of every person takes."""
-        return int(_terms_of(self.tiles.forms)[self.tiles.columns["form"]].sum()) * PERSONS * self.design.classes
+        """How many terms there are at one node of every person."""
+        return int(self.tiles.forms.forms["n_terms"][self.tiles.columns["form"]].sum()) * PERSONS * self.design.classes
 
     def person_slots(self) -> np.ndarray:
         """``[person, key]``."""
         return self.slots[np.argsort(self.tiles.persons[self.tiles.persons != NONE]) // PERSONS]
-
-
-def _terms_of(forms: Forms) -> np.ndarray:
-    return (forms.forms["n_fields"] - forms.first_term) // 2
 
 
 class _Arranged:
@@ -114,7 +110,7 @@ class _Arranged:
             np.array([load.entry is not None for load in self.loads])[number],
         ]
 
-        records = np.full((len(self.keys), PERSONS), self.first_entry - n_fields)
+        records = np.tile(self.first_entry - (len(self.forms.forms) - form[:, None]) * n_fields, PERSONS)
         records[self.column, self.lane] = row * n_fields
         covariates, entries = (
             np.zeros((len(key), PERSONS), np.float32),
@@ -140,6 +136,6 @@ class _Arranged:
             entries=entries.ravel(),
             max_columns=int(np.diff(starts).max()),
             max_loads=int(np.diff(load_starts[starts]).max()),
-            max_terms=int(np.bincount(self.column_tile, _terms_of(self.forms)[form]).max(initial=0)),
+            max_terms=int(np.bincount(self.column_tile, self.forms.forms["n_terms"][form]).max(initial=0)),
             max_slots=int(n_slots.max()),
         )

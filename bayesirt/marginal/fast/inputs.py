@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     """
 
     tapes: RowTapes
-    rows: Rows  # after which there is one whose probability is 1
+    rows: Rows  # after which each form has one whose probability is 1
     n_classes: int
     n_item_columns: int
     first_spread: int
@@ -69,15 +69,16 @@ def _items_in(linear: np.ndarray, layout: Layout) -> np.ndarray:
 @fast
 def inputs_of(linear: np.ndarray, layout: Layout, forms: Forms) -> tuple[np.ndarray, bool]:
     """``[class, input]`` from ``[class, linear value]``, and whether they are sane."""
-    n_records, n_entries = (len(layout.rows.score) + 1) * forms.n_fields, layout.n_entries
+    n_records, n_entries = (len(layout.rows.score) + len(forms.forms)) * forms.n_fields, layout.n_entries
     inputs, memory = np.zeros((len(linear), n_records + n_entries)), machine.new_memory(layout.tapes.tapes)
     is_sane, first_share = True, layout.factor_rows[-1]
     for k in range(len(linear)):
         items, entries = _items_in(linear[k], layout).reshape((layout.n_item_columns, -1)), inputs[k, n_records:]
         given = linear[k, items.size :]
         _fill_records(layout, forms.n_fields, items, inputs[k], memory, items[:0])
-        for field in range(forms.first_term + 1, forms.n_fields, 2):
-            inputs[k, n_records - forms.n_fields + field] = NO_TERM[1]
+        for form in range(len(forms.forms)):
+            for term in range(forms.forms[form].n_terms):
+                inputs[k, (len(layout.rows.score) + form) * forms.n_fields + forms.first_term + term] = NO_TERM
         for at in range(layout.first_spread):
             entries[at] = given[at]
         for at in range(layout.first_spread, layout.factor_rows[0]):

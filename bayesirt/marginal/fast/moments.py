@@ -9,7 +9,7 @@ from bayesirt.marginal.fast.boundary import unpack
 from bayesirt.marginal.fast.lanes import load, singles, store
 from bayesirt.marginal.fast.own_nodes import OnOwnNodes, integrate_classes
 from bayesirt.marginal.fast.singles import add_multiple, dot, fill
-from bayesirt.marginal.fast.tiles import NONE, PERSONS, Points, Work, new_memory, work_in
+from bayesirt.marginal.fast.tiles import NONE, PERSONS, Points, Work, at_nodes, new_memory, work_in
 
 
 class Found(NamedTuple):
@@ -24,10 +24,11 @@ class Found(NamedTuple):
 @inner
 def _moments(readout: np.ndarray, work: Work, out: np.ndarray) -> None:
     """Of the sum of the first effects times ``readout[slot, lane]``, as ``out[moment, lane]``."""
-    n, ability = len(work.weights), work.spare
-    fill(ability, 0, 0.0, n)
+    n, star, ability = len(work.weights), len(work.seen), work.spare
+    fill(work.seen, 0, 0.0, star)
     for slot in range(len(readout)):
-        add_multiple(ability, 0, load(readout, slot * PERSONS), work.effects, slot * n, n)
+        add_multiple(work.seen, 0, load(readout, slot * PERSONS), work.effects, slot * star, star)
+    at_nodes(work.seen, ability)
     mean, second, third, fourth = dot(work.weights, 0, ability, 0, n), singles(0.0), singles(0.0), singles(0.0)
     for q in range(0, n, PERSONS):
         apart = load(ability, q) - mean
@@ -79,5 +80,8 @@ def condition(
                 for at in range(n_nodes - 1):
                     running += work.weights[at * PERSONS + lane]
                     node += running < uniforms[k, persons[lane]]
+                is_behind, pair = divmod(node, n_nodes // 2)
                 for slot in range(tiles.tiles[number].n_slots):
-                    found.effects[k, persons[lane], slot] = work.effects[(slot * n_nodes + node) * PERSONS + lane]
+                    centre_at = slot * len(work.seen) + lane
+                    offset = (1 - 2 * is_behind) * work.effects[centre_at + (1 + pair) * PERSONS]
+                    found.effects[k, persons[lane], slot] = work.effects[centre_at] + offset

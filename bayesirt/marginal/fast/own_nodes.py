@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesirt.compiling import fast, inner, view
-from bayesirt.marginal.fast import columns, placement
+from bayesirt.marginal.fast import columns, factors, placement
 from bayesirt.marginal.fast.boundary import DONE, Floats, Kernel, arguments, unpack
 from bayesirt.marginal.fast.inputs import Layout, inputs_of, pull_inputs
 from bayesirt.marginal.fast.lanes import load, singles, store
@@ -47,12 +47,12 @@ def integrate_tile(
 ) -> Any:
     """The log-likelihood of a tile's persons in one class, on the `chosen` set of points. Their weights add up to 1."""
     tile, weights = tiles.tiles[number], work.weights
-    standard = points.standard[chosen % points.n_sets * points.n_dimensions * len(weights) :]
+    standard = points.standard[chosen % points.n_sets * points.n_dimensions * len(weights) // 2 :]
     columns.read(tiles, tile, inputs, work)
     placement.add_stand_ins(tiles, tile, stand_ins, work)
     placement.factorise(_slots(tiles, tile), inputs, work)
     placement.place(_slots(tiles, tile), inputs, standard, points.log_weights, work)
-    columns.add_responses(tiles, tile, work)
+    shared = factors.add_responses(tiles, tile, work)
     top, total = load(weights, 0), singles(0.0)
     for q in range(0, len(weights), PERSONS):
         top = max(top, load(weights, q))
@@ -61,7 +61,7 @@ def integrate_tile(
         store(weights, q, weight)
         total = total + weight
     _scale(weights, 1.0 / total)
-    return top + log(total)
+    return shared + top + log(total)
 
 
 @inner(forceinline=True)
@@ -115,7 +115,7 @@ def sum_persons(data: OnOwnNodes, exact_inputs: np.ndarray, d_inputs: np.ndarray
             for lane in range(PERSONS):
                 d_inputs[k, tiles.log_shares[number * PERSONS + lane]] += shares[k, lane]
             _scale(work.weights, load(shares, k * PERSONS))
-            columns.pull_responses(tiles, tile, work, d_work)
+            factors.pull_responses(tiles, tile, work, d_work)
             placement.pull_nodes(slots, inputs[k], work, d_work, d_inputs[k])
             placement.pull_factor(slots, inputs[k], work, d_work, d_inputs[k])
             placement.pull_stand_ins(tiles, tile, _of_class(data.stand_ins, tiles, k), work, d_work)
@@ -157,7 +157,7 @@ def adapt(exact_inputs: np.ndarray, constants: np.ndarray, n_rough: int, n_fine:
                 integrate_tile(tiles, number, inputs[k], of_class, data.points, number, work)
                 for node in range(len(log_weights) if at < n_rough else 0):
                     store(work.weights, node * PERSONS, np.exp(log_weights[node]))
-                columns.improve_stand_ins(tiles, tiles.tiles[number], work, 0.6 if at < n_rough else 1.0, of_class)
+                factors.improve_stand_ins(tiles, tiles.tiles[number], work, 0.6 if at < n_rough else 1.0, of_class)
 
 
 def _log_likelihood(call: Any) -> int:

@@ -127,54 +127,59 @@ def pull_factor(slots: np.ndarray, inputs: np.ndarray, work: Work, d_work: Work,
 
 @inner
 def place(slots: np.ndarray, inputs: np.ndarray, points: np.ndarray, log_weights: np.ndarray, work: Work) -> None:
-    """Fill the effects at each node, and start its log weight with the population's density over the stand-in's."""
-    size, n, standard = len(slots), len(work.weights), work.standard
-    log_volume = singles(0.0)
-    for i in range(size):
-        log_volume = log_volume + log(load(work.factor, _at(i, i, size)))
-    for node in range(len(log_weights)):
-        store(work.weights, node * PERSONS, log_volume + log_weights[node])
+    """Fill the effects' stars, and start each node's log weight with the population's density over the stand-in's."""
+    size, half, star, standard = len(slots), len(work.weights) // 2, len(work.seen), work.standard
+    at_centre = singles(0.0)
     for i in range(size - 1, -1, -1):
-        centre, inverse = load(work.centre, i * PERSONS), load(work.factor, _at(i, i, size))
-        for q in range(0, n, PERSONS):
-            point = load(points, i * n + q)
-            rest = centre + point
+        inverse = load(work.factor, _at(i, i, size))
+        for q in range(0, star, PERSONS):
+            rest = load(points, i * half + q - PERSONS) if q else load(work.centre, i * PERSONS)
             for k in range(i + 1, size):
-                rest = rest - load(work.factor, _at(k, i, size)) * load(standard, k * n + q)
-            rest = rest * inverse
-            store(standard, i * n + q, rest)
-            add_to(work.weights, q, 0.5 * (point * point - rest * rest))
-    fill(work.effects, 0, 0.0, size * n)
+                rest = rest - load(work.factor, _at(k, i, size)) * load(standard, k * star + q)
+            store(standard, i * star + q, rest * inverse)
+        at_centre = at_centre + log(inverse) - 0.5 * load(standard, i * star) * load(standard, i * star)
+    for q in range(0, half, PERSONS):
+        squares, cross = singles(0.0), singles(0.0)
+        for i in range(size):
+            point, offset = load(points, i * half + q), load(standard, i * star + PERSONS + q)
+            squares, cross = squares + (point * point - offset * offset), cross + load(standard, i * star) * offset
+        shared = at_centre + log_weights[q // PERSONS] + 0.5 * squares
+        store(work.weights, q, shared - cross)
+        store(work.weights, half + q, shared + cross)
+    fill(work.effects, 0, 0.0, size * star)
     for d in range(size):
         for c in range(slots[d].first, d + 1):
-            add_multiple(work.effects, d * n, inputs[slots[d].factor_at + c - slots[d].first], standard, c * n, n)
+            entry = inputs[slots[d].factor_at + c - slots[d].first]
+            add_multiple(work.effects, d * star, entry, standard, c * star, star)
 
 
 @inner
 def pull_nodes(slots: np.ndarray, inputs: np.ndarray, work: Work, d_work: Work, d_inputs: np.ndarray) -> None:
     """The pullback of `place`. The gradient by a node's log weight is its weight, normalised."""
-    size, n, standard, d_standard = len(slots), len(work.weights), work.standard, d_work.standard
-    total = singles(0.0)
-    for q in range(0, n, PERSONS):
-        weight = load(work.weights, q)
-        total = total + weight
-        for i in range(size):
-            store(d_standard, i * n + q, -1.0 * weight * load(standard, i * n + q))
+    size, half, star = len(slots), len(work.weights) // 2, len(work.seen)
+    standard, d_standard, total = work.standard, d_work.standard, singles(0.0)
+    for q in range(0, 2 * half, PERSONS):
+        total = total + load(work.weights, q)
+    for i in range(size):
+        centre, mean_offset = load(standard, i * star), singles(0.0)
+        for q in range(0, half, PERSONS):
+            ahead, behind, at = load(work.weights, q), load(work.weights, half + q), i * star + PERSONS + q
+            mean_offset = mean_offset + (ahead - behind) * load(standard, at)
+            store(d_standard, at, (behind - ahead) * centre - (ahead + behind) * load(standard, at))
+        store(d_standard, i * star, -1.0 * (total * centre + mean_offset))
     for d in range(size):
         for c in range(slots[d].first, d + 1):
             at = slots[d].factor_at + c - slots[d].first
-            d_inputs[at] += sum_of(dot(d_work.effects, d * n, standard, c * n, n))
-            add_multiple(d_standard, c * n, inputs[at], d_work.effects, d * n, n)
+            d_inputs[at] += sum_of(dot(d_work.effects, d * star, standard, c * star, star))
+            add_multiple(d_standard, c * star, inputs[at], d_work.effects, d * star, star)
     for i in range(size):
-        inverse, d_centre = load(work.factor, _at(i, i, size)), singles(0.0)
-        for q in range(0, n, PERSONS):
-            d_rest = load(d_standard, i * n + q)
+        inverse = load(work.factor, _at(i, i, size))
+        for q in range(0, star, PERSONS):
+            d_rest = load(d_standard, i * star + q)
             for k in range(i):
-                d_rest = d_rest - load(work.factor, _at(i, k, size)) * load(d_standard, k * n + q)
-            d_rest = d_rest * inverse
-            store(d_standard, i * n + q, d_rest)
-            d_centre = d_centre + d_rest
-        store(d_work.centre, i * PERSONS, d_centre)
+                d_rest = d_rest - load(work.factor, _at(i, k, size)) * load(d_standard, k * star + q)
+            store(d_standard, i * star + q, d_rest * inverse)
+        store(d_work.centre, i * PERSONS, load(d_standard, i * star))
         for k in range(i, size):
-            store(d_work.factor, _at(k, i, size), -1.0 * dot(standard, k * n, d_standard, i * n, n))
+            store(d_work.factor, _at(k, i, size), -1.0 * dot(standard, k * star, d_standard, i * star, star))
         add_to(d_work.factor, _at(i, i, size), -1.0 * total * inverse)

@@ -14,7 +14,7 @@ from bayesirt.marginal.fast.lanes import SINGLE_WIDTH, SINGLES, add_to, exact, l
 _INTEGERS = ir.VectorType(ir.IntType(32), SINGLE_WIDTH)
 _ROUND = 12582912.0  # adding 1.5 * 2**23 leaves the nearest integer in the low bits
 _MANTISSA_BITS = 23
-_LOG2_E, _LN2 = float(np.log2(np.e)), float(np.log(2))
+_LOG2_E, LN2 = float(np.log2(np.e)), float(np.log(2))
 # The polynomial nearest to 2**r for r from -1/2 to 1/2.
 _P0, _P1, _P2, _P3, _P4, _P5 = (
     np.polynomial.Chebyshev.interpolate(np.exp2, 5, (-0.5, 0.5)).convert(kind=np.polynomial.Polynomial).coef.tolist()
@@ -41,7 +41,7 @@ def _doubled(_: Any, value: Any, shifted: Any) -> Any:
 
 
 @intrinsic
-def _split(_: Any, value: Any) -> Any:
+def split(_: Any, value: Any) -> Any:
     """A mantissa between sqrt(1/2) and sqrt(2), and its exponent."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -85,12 +85,23 @@ def exp_minus(x: Any) -> Any:
 
 
 @exact
+def exp_both(x: Any) -> tuple[Any, Any]:
+    """``exp(x)`` and ``exp(-x)``, for little more than the price of one. They mean nothing if either overflows."""
+    power = x * _LOG2_E
+    shifted = power + _ROUND
+    r = power - (shifted - _ROUND)
+    square = r * r
+    even, odd = _P0 + square * (_P2 + square * _P4), r * (_P1 + square * (_P3 + square * _P5))
+    return _doubled(even + odd, shifted), _doubled(even - odd, 2 * _ROUND - shifted)
+
+
+@exact
 def log(x: Any) -> Any:
     """The natural logarithm of positive, normal numbers."""
-    mantissa, exponent = _split(x)
+    mantissa, exponent = split(x)
     s = (mantissa - 1.0) / (mantissa + 1.0)
     z = s * s
-    return exponent * _LN2 + s * (2.0 + z * (2 / 3 + z * (2 / 5 + z * (2 / 7))))
+    return exponent * LN2 + s * (2.0 + z * (2 / 3 + z * (2 / 5 + z * (2 / 7))))
 
 
 def _shuffled(builder: Any, first: Any, second: Any, order: Any) -> Any:
@@ -146,7 +157,7 @@ def add_four(_: Any, table: Any, starts: Any, at: Any, offset: Any, four: Any) -
     return numba.void(table, starts, numba.int64, numba.int64, four), emit
 
 
-# A run is `n` floats from a position on, such as one effect of a tile's persons at all their nodes.
+# A run is `n` floats from a position on, such as the weights of all the nodes of a tile's persons.
 
 
 @inner(forceinline=True)

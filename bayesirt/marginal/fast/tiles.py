@@ -5,6 +5,9 @@ has no such response the lane has a row whose probability is 1.
 
 What a response's item sees is a sum of loads. A load is a covariate, perhaps times a field of the row's record, perhaps
 times an entry of the person table, and perhaps times the effect in one of the person's slots.
+
+The nodes lie in mirrored pairs, ahead of a centre and behind it. So whatever is linear in the effects is kept as a
+star: its value at the centre, and then each pair's offset from that.
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -13,16 +16,17 @@ import numpy as np
 
 from bayesirt.compiling import inner, jit, view
 from bayesirt.marginal.fast.boundary import Ints, Singles
-from bayesirt.marginal.fast.lanes import SINGLE_WIDTH, aligned_empty, load
+from bayesirt.marginal.fast.lanes import SINGLE_WIDTH, aligned_empty, load, store
 
 PERSONS = SINGLE_WIDTH
 NONE = -1
-# A row's record is the constant, then a weight for each of the item's traits, then each term's slope and intercept.
+# A row's record is the constant, a weight for each of the item's traits, the terms' intercepts, and last their slopes.
 CONSTANT, FIRST_WEIGHT = 0, 1
-NO_TERM = (0.0, -1000.0)
+NO_TERM = -1000.0  # the intercept, beside a slope of 0
 
 # With `has_logit`, the first term's slope is a fixed number, and its exponent that many times a logit of the item's.
-FORM = np.dtype([("first_factor", "i4"), ("stop_factor", "i4"), ("n_fields", "i4"), ("has_logit", "i4")])
+# With `is_logistic`, each factor has one term, whose slope is 1 or -1.
+FORM = np.dtype([(name, "i4") for name in ("first_factor", "stop_factor", "n_terms", "has_logit", "is_logistic")])
 FACTOR = np.dtype([("power", "f4"), ("n_terms", "i4")])
 TILE = np.dtype([(name, "i4") for name in ("first_column", "stop_column", "first_load", "first_slot", "n_slots")])
 # Its loads without an effect come first. It has at least one with an effect.
@@ -74,8 +78,8 @@ class StandIns(NamedTuple):
 class Points(NamedTuple):
     """See `marginal.points`."""
 
-    standard: Singles  # [set, dimension, node, lane]
-    log_weights: Singles  # [node]
+    standard: Singles  # [set, dimension, pair, lane], the point ahead
+    log_weights: Singles  # [node]: those ahead, and then those behind
     n_sets: int
     n_dimensions: int
 
@@ -91,8 +95,9 @@ class Work(NamedTuple):
     half_turned: np.ndarray  # [slot, slot], `bend` times the population's factor
     factor: np.ndarray  # [slot, slot], the Cholesky factor of the standard effects' precision, its diagonal inverted
     centre: np.ndarray  # [slot], their mean, times that factor's transpose
-    standard: np.ndarray  # [slot, node], the effects in the population's SDs
-    effects: np.ndarray  # [slot, node], with one slot to spare
+    standard: np.ndarray  # [slot, star], the effects in the population's SDs
+    effects: np.ndarray  # [slot, star]
+    seen: np.ndarray  # [star], what the item of one column sees
     weights: np.ndarray  # [node]: their logs, until they are normalised
     products: np.ndarray  # [node], of the factors whose log is yet to be taken
     spare: np.ndarray  # [node]
@@ -102,18 +107,28 @@ class Work(NamedTuple):
 @inner(forceinline=True)
 def to_logit(tiles: Tiles, tile: Any, column: int, fields: np.ndarray) -> tuple[int, Any]:
     """Where a column's first intercept is, and how much of it turns what the item sees into the stand-in's x."""
+    form = tiles.forms.forms[tiles.columns[column].form]
     at = ((column - tile.first_column) * tiles.forms.n_fields + tiles.forms.first_term) * PERSONS
-    slope, has_logit = load(fields, at), np.float32(tiles.forms.forms[tiles.columns[column].form].has_logit)
-    return at + PERSONS, has_logit * slope / max(slope * slope, 1.0)
+    slope = load(fields, at + form.n_terms * PERSONS)
+    return at, slope if form.is_logistic else np.float32(form.has_logit) * slope / max(slope * slope, 1.0)
+
+
+@inner(forceinline=True)
+def at_nodes(star: np.ndarray, out: np.ndarray) -> None:
+    """Fill ``out[node]``."""
+    half = len(out) // 2
+    for q in range(0, half, PERSONS):
+        store(out, q, load(star, 0) + load(star, PERSONS + q))
+        store(out, half + q, load(star, 0) - load(star, PERSONS + q))
 
 
 @jit
 def new_memory(tiles: Tiles, n_nodes: int, n_copies: int) -> tuple[np.ndarray, np.ndarray]:
     """Room for so many `Work`s, and where each of its arrays starts."""
-    slots, square = tiles.max_slots, tiles.max_slots**2
+    slots, square, star = tiles.max_slots, tiles.max_slots**2, 1 + n_nodes // 2
     of_columns = (tiles.max_columns * tiles.forms.n_fields, tiles.max_loads, tiles.max_columns)
-    of_nodes = (slots * n_nodes, (slots + 1) * n_nodes, n_nodes, n_nodes, n_nodes, tiles.max_terms * n_nodes)
-    starts = np.zeros(15, np.int64)
+    of_nodes = (slots * star, slots * star, star, n_nodes, n_nodes, n_nodes, tiles.max_terms * n_nodes)
+    starts = np.zeros(16, np.int64)
     for at, size in enumerate((*of_columns, slots, square, square, square, slots, *of_nodes)):
         starts[at + 1] = starts[at] + size * PERSONS
     return aligned_empty(n_copies, starts[-1], np.float32), starts
@@ -136,4 +151,5 @@ def work_in(memory: np.ndarray, at: np.ndarray) -> Work:
         memory[at[11] : at[12]],
         memory[at[12] : at[13]],
         memory[at[13] : at[14]],
+        memory[at[14] : at[15]],
     )
