@@ -22,9 +22,11 @@ from bayesirt.marginal.vector import Vector
 from bayesirt.model.design import Design
 
 MAX_ERROR = 0.1
-_ROUGH_ERROR = 0.06  # before sampling, since the real draws reach further than rough ones
-_ROUGH_DRAWS = 24
-_NUMBERS_OF_NODES = (4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 64, 96, 128, 256, 512, 1024)
+_PLANNED_ERROR = 0.06  # at the draws that choose the nodes, since those that check them may reach further
+_CLEAR_ERROR = 0.02  # at rough draws; that at real ones has been up to 4 times as large
+_ROUGH_DRAWS, _WILD_DRAWS = 27, 3
+_MIN_CHECKED, _MAX_CHECKED = 40, 120  # draws
+_NUMBERS_OF_NODES = (4, 6, 8, 10, 12, 14, 16, 20, 24, 32, 40, 48, 64, 96, 128, 256, 512, 1024)
 _SEARCH_NODES = 16
 # Sampling the persons costs about as much as this many nodes, for as many effective draws. More are affordable while
 # they take under some 2 ms, and in a mixture, whose persons cannot be sampled.
@@ -84,6 +86,10 @@ class OwnNodes(Rule):
             f"log-likelihood has an SD of {self.error:.3f}"
         )
 
+    @property
+    def is_clearly_accurate(self) -> bool:
+        return self.error <= _CLEAR_ERROR
+
     def _inputs(self, x: np.ndarray) -> np.ndarray:
         return own_nodes.inputs_at(own_nodes.linear_at(x, self.packed), self.packed)[0]
 
@@ -117,7 +123,7 @@ class OwnNodes(Rule):
         rule = self.on(max(self.n_nodes, 2 * _SEARCH_NODES)).near(x)
         return replace(rule, tangent=rule.on(_FINEST)._tangent_at(rule._inputs(x)))
 
-    def _fewest(self, vectors: np.ndarray, tolerance: float, above: int = 0) -> "OwnNodes | None":
+    def _fewest(self, vectors: np.ndarray, above: int = 0) -> "OwnNodes | None":
         """The first number of nodes that keeps the error within bounds at these draws."""
         affordable = np.inf if self.design.classes > 1 else max(_BREAK_EVEN_NODES, _CHEAP_TERMS / self.n_terms)
         references: dict[int, np.ndarray] = {}
@@ -126,18 +132,29 @@ class OwnNodes(Rule):
                 if (finer := _finer_than(n_nodes)) not in references:
                     references[finer] = self.on(finer).values(vectors)
                 rule = self.on(n_nodes)
-                if (error := np.std(rule.values(vectors) - references[finer], ddof=1)) <= tolerance:
+                if (error := np.std(rule.values(vectors) - references[finer], ddof=1)) <= _PLANNED_ERROR:
                     return replace(rule, error=error)
         return None
 
     def prepared(self, mode: np.ndarray, draw: Callable[[int], np.ndarray]) -> "OwnNodes | None":
-        return self._centred(mode)._fewest(draw(_ROUGH_DRAWS), _ROUGH_ERROR)
+        rule, vectors = self._centred(mode), draw(_ROUGH_DRAWS)
+        # The least likely may lie where the posterior never goes, and one of those can outweigh all the rest.
+        return rule._fewest(vectors[np.argsort(rule.values(vectors))[_WILD_DRAWS:]])
+
+    def chosen_at(self, vectors: np.ndarray, above: int = 0) -> "OwnNodes | None":
+        """The cheapest that is accurate at these real draws, or None."""
+        return self._centred(np.median(vectors, axis=0))._fewest(vectors, above)
+
+    def draws_to_check(self, scales: np.ndarray) -> np.ndarray:
+        """More for a small model, which can afford them, and whose error has the longer tails."""
+        n_checked = np.clip(_CHEAP_TERMS // self.n_terms, _MIN_CHECKED, _MAX_CHECKED)
+        return np.linspace(0, len(scales) - 1, n_checked).astype(int)
 
     def refined(self, vectors: np.ndarray) -> "OwnNodes | None":
         errors = self.values(vectors) - self.on(_finer_than(self.n_nodes)).values(vectors)
         if (error := np.std(errors, ddof=1)) <= MAX_ERROR:
             return replace(self, error=error)
-        return self._centred(np.median(vectors, axis=0))._fewest(vectors, _ROUGH_ERROR, above=self.n_nodes)
+        return self.chosen_at(vectors, above=self.n_nodes)
 
 
 def _finer_than(n_nodes: int) -> int:

@@ -15,11 +15,12 @@ from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.model import naming
 from bayesirt.model.design import Design
 from bayesirt.model.items import parameters_of
+from bayesirt.sampling.accuracy import INACCURATE, accurate_rule, is_as_good
 from bayesirt.sampling.diagnostics import diagnose
 from bayesirt.sampling.extension import Extension
 from bayesirt.sampling.guards import WHITENED
 from bayesirt.sampling.record import Record, versions
-from bayesirt.sampling.run import INACCURATE, Sampled, accurate_rule, is_as_good, ordered_values
+from bayesirt.sampling.run import Sampled, ordered_values
 from bayesirt.sampling.samplers import statistics_of
 from bayesirt.sampling.textbook import textbook_graph
 from bayesirt.sampling.tuned import PARAMETERS, Tuning

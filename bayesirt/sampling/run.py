@@ -18,8 +18,9 @@ from bayesirt.marginal.rules import obstacle_to_integration
 from bayesirt.marginal.vector import Vector
 from bayesirt.model import naming
 from bayesirt.model.design import Design
-from bayesirt.model.values import Values, taken
+from bayesirt.model.values import Values
 from bayesirt.sampling import modes
+from bayesirt.sampling.accuracy import INACCURATE, accurate_rule, checked_vectors, is_as_good
 from bayesirt.sampling.classes import class_problems
 from bayesirt.sampling.diagnostics import MAX_R_HAT, MIN_ESS, Diagnosis, diagnose
 from bayesirt.sampling.extension import Extension, labelled_draws
@@ -36,10 +37,7 @@ MAX_DRAWS = 8000
 MAX_RUNS = 5  # beside those that only a better integral calls for, of which there may be as many again
 _COPIES = 4
 _UNFINISHED = "The fit is unfinished: it was interrupted, and holds only the draws so far. Fit it again."
-INACCURATE = (
-    "The integral over persons could not be made accurate, so the posterior may be off. The usual cause is an absurdly "
-    "steep item or a huge person SD: tighten their priors."
-)
+_MIN_PILOTED = 2000  # iterations of all chains, below which a pilot would cost more than it saves
 _NO_RULE = "no affordable number of nodes would integrate them accurately"
 
 
@@ -72,23 +70,6 @@ def ordered_values(design: Design, values: Values, statistics: xr.Dataset, is_ex
     # The textbook graph's persons follow their prior in the classes they are not in, so they are drawn anew.
     values = {name: value for name, value in values.items() if name not in design.latent.variables}
     return relabel(design, values, statistics["lp"].to_numpy())
-
-
-def accurate_rule(rule: Rule, draws: Values) -> Rule | None:
-    """`Rule.refined` at some of a tuned graph's draws, from across the posterior."""
-    vector = rule.vector
-    if not vector.is_integrated:
-        return rule
-    n_draws = int(np.prod(next(iter(draws.values())).shape[:2]))
-    parameters = np.reshape(draws.get(PARAMETERS, []), (n_draws, vector.n_parameters))
-    scales = {name: value for name, value in draws.items() if name not in rule.design.variables}
-    values = naming.unnamed(rule.design, scales, (n_draws,))
-    checked = rule.draws_to_check(vector.with_scales(parameters[:, :0], values))
-    return rule.refined(vector.with_scales(parameters[checked], taken(values, checked)))
-
-
-def is_as_good(rule: Rule, accurate: Rule | None) -> bool:
-    return accurate is not None and accurate.constants is rule.constants
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,6 +200,20 @@ class _Fitting:
         extra = labelled_draws(graph, {name: trace.draws[name] for name in added})
         return _Run(design, plan, trace, extra, is_extended=self.extension is not None)
 
+    def piloted(self, plan: Plan) -> Plan:
+        """With own nodes counted at the draws of a short run, since rough draws can ask for too many or too few."""
+        tuning, settings = plan.tuning, plan.settings
+        if tuning is None or not isinstance(tuning.rule, OwnNodes) or tuning.rule.is_clearly_accurate:
+            return plan
+        if settings.sampler != "nutpie" or settings.chains * (settings.tune + settings.draws) < _MIN_PILOTED:
+            return plan
+        pilot = self.run(Plan(tuning, replace(settings, chains=2, tune=100, draws=60, progressbar=False))).trace
+        if not pilot.finished:
+            raise KeyboardInterrupt
+        # If none will do, the whole run decides, since a short one may not have settled.
+        rule = tuning.rule.chosen_at(checked_vectors(tuning.rule, pilot.draws)) or tuning.rule
+        return Plan(replace(tuning, rule=rule), settings)
+
     def remedy(self, run: _Run) -> Plan | None:
         """The next run, if this one calls for one and it is allowed."""
         if not run.trace.finished or len(self.notes) + 1 >= 2 * MAX_RUNS:
@@ -232,7 +227,7 @@ class _Fitting:
         return _smaller_steps(run, self.request) or _more_draws(run)
 
     def sample(self) -> None:
-        self.last = self.run(_plan(self.design, self.request, self.obstacle is not None))
+        self.last = self.run(self.piloted(_plan(self.design, self.request, self.obstacle is not None)))
         while plan := self.remedy(self.last):
             self.notes.append(plan.reason)
             if self.request.progressbar:
