@@ -39,7 +39,7 @@ def first_constants(tiling: Tiling, vector: Vector | None, its_points: Points) -
     classes = range(tiling.design.classes)
     linear = linear_map(vector, [(k, linear) for k in classes for linear in tiling.linears])
     nothing = np.zeros(len(classes) * len(tiling.tiles.records), np.float32)
-    return OnOwnNodes(linear, tiling.layout, tiling.tiles, StandIns(nothing, nothing), its_points, np.zeros(0), 0.0)
+    return OnOwnNodes(linear, tiling.layout, tiling.tiles, StandIns(*[nothing] * 4), its_points, np.zeros(0), 0.0)
 
 
 def adapted(constants: OnOwnNodes, inputs: np.ndarray, is_afresh: bool) -> OnOwnNodes:

@@ -5,6 +5,7 @@ from typing import Any
 from bayesirt.compiling import inner
 from bayesirt.marginal.fast.columns import n_varying_fields
 from bayesirt.marginal.fast.lanes import add_to, all_below, load, singles, store
+from bayesirt.marginal.fast.placement import steepness
 from bayesirt.marginal.fast.singles import (
     LN2,
     add_multiple,
@@ -21,6 +22,7 @@ from bayesirt.marginal.fast.tiles import CONSTANT, PERSONS, StandIns, Tiles, Wor
 
 # The largest offset that `_add_logistic` takes, and how many factors that large stay within single precision.
 _MAX_OFFSET, _MAX_FACTORS = 20.0, 4
+_LOGISTIC_VARIANCE = 1.702**2  # of the normal that is most like it
 
 
 @inner(forceinline=True)
@@ -225,3 +227,6 @@ def improve_stand_ins(tiles: Tiles, tile: Any, work: Work, step: float, stand_in
         pull = slope + bend * (mean + share * load(work.fields, intercept_at))
         add_to(stand_ins.pull, at, step * (pull - load(stand_ins.pull, at)))
         add_to(stand_ins.bend, at, step * (bend - load(stand_ins.bend, at)))
+        blur, its_steepness = variance / _LOGISTIC_VARIANCE, steepness(tiles, tile, c, work)
+        store(stand_ins.damping, at, blur / (1.0 + blur) / max(its_steepness, 1e-6))
+        store(stand_ins.steepness, at, its_steepness)

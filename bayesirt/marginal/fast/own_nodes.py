@@ -33,7 +33,9 @@ class OnOwnNodes(NamedTuple):
 @view
 def _of_class(stand_ins: StandIns, tiles: Tiles, k: int) -> StandIns:
     start = k * len(tiles.records)
-    return StandIns(stand_ins.pull[start:], stand_ins.bend[start:])
+    return StandIns(
+        stand_ins.pull[start:], stand_ins.bend[start:], stand_ins.damping[start:], stand_ins.steepness[start:]
+    )
 
 
 @view

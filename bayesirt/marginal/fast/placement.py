@@ -20,6 +20,24 @@ def _at(row: int, column: int, size: int) -> int:
     return (row * size + column) * PERSONS
 
 
+@inner(forceinline=True)
+def steepness(tiles: Tiles, tile: Any, c: int, work: Work) -> Any:
+    """That of a column; see `StandIns`."""
+    total = singles(0.0)
+    for i in range(tiles.columns[c].first_effect, tiles.columns[c].stop_load):
+        its = load(work.loads, (i - tile.first_load) * PERSONS)
+        total = total + its * its
+    return total
+
+
+@inner(forceinline=True)
+def _damped(tiles: Tiles, tile: Any, c: int, stand_ins: StandIns, work: Work) -> tuple[Any, Any, Any]:
+    """A column's pull and bend on its logit as it now is, and the square of the factor on that logit."""
+    steeper = steepness(tiles, tile, c, work) - load(stand_ins.steepness, c * PERSONS)
+    squared = 1.0 / (1.0 + load(stand_ins.damping, c * PERSONS) * steeper)
+    return sqrt(squared) * load(stand_ins.pull, c * PERSONS), squared * load(stand_ins.bend, c * PERSONS), squared
+
+
 @inner
 def add_stand_ins(tiles: Tiles, tile: Any, stand_ins: StandIns, work: Work) -> None:
     """Fill `work.pull` and `work.bend`."""
@@ -27,10 +45,10 @@ def add_stand_ins(tiles: Tiles, tile: Any, stand_ins: StandIns, work: Work) -> N
     fill(work.pull, 0, 0.0, size * PERSONS)
     fill(work.bend, 0, 0.0, size * size * PERSONS)
     for c in range(tile.first_column, tile.stop_column):
-        column, bend = tiles.columns[c], load(stand_ins.bend, c * PERSONS)
+        column, (at_zero, bend, _) = tiles.columns[c], _damped(tiles, tile, c, stand_ins, work)
         intercept_at, share = to_logit(tiles, tile, c, work.fields)
         known = load(work.known, (c - tile.first_column) * PERSONS) + share * load(work.fields, intercept_at)
-        pull = load(stand_ins.pull, c * PERSONS) - bend * known
+        pull = at_zero - bend * known
         for i in range(column.first_effect, column.stop_load):
             slot, first = tiles.loads[i].slot, load(work.loads, (i - tile.first_load) * PERSONS)
             add_to(work.pull, slot * PERSONS, first * pull)
@@ -43,20 +61,26 @@ def add_stand_ins(tiles: Tiles, tile: Any, stand_ins: StandIns, work: Work) -> N
 def pull_stand_ins(tiles: Tiles, tile: Any, stand_ins: StandIns, work: Work, d_work: Work) -> None:
     size = tile.n_slots
     for c in range(tile.first_column, tile.stop_column):
-        column, bend, here = tiles.columns[c], load(stand_ins.bend, c * PERSONS), (c - tile.first_column) * PERSONS
+        column, here = tiles.columns[c], (c - tile.first_column) * PERSONS
+        at_zero, bend, squared = _damped(tiles, tile, c, stand_ins, work)
         intercept_at, share = to_logit(tiles, tile, c, work.fields)
-        known, d_known = load(work.known, here) + share * load(work.fields, intercept_at), singles(0.0)
-        pull = load(stand_ins.pull, c * PERSONS) - bend * known
+        known = load(work.known, here) + share * load(work.fields, intercept_at)
+        pull, d_pull, d_bend = at_zero - bend * known, singles(0.0), singles(0.0)
         for i in range(column.first_effect, column.stop_load):
             slot, at, d_bent = tiles.loads[i].slot, (i - tile.first_load) * PERSONS, singles(0.0)
-            d_pull = load(d_work.pull, slot * PERSONS)
+            its, d_pulled = load(work.loads, at), load(d_work.pull, slot * PERSONS)
             for j in range(column.first_effect, column.stop_load):
                 second = load(work.loads, (j - tile.first_load) * PERSONS)
                 d_bent = d_bent + load(d_work.bend, _at(slot, tiles.loads[j].slot, size)) * second
-            add_to(d_work.loads, at, d_pull * pull + 2.0 * bend * d_bent)
-            d_known = d_known - bend * d_pull * load(work.loads, at)
-        add_to(d_work.known, here, d_known)
-        add_to(d_work.fields, intercept_at, share * d_known)
+            add_to(d_work.loads, at, d_pulled * pull + 2.0 * bend * d_bent)
+            d_pull, d_bend = d_pull + its * d_pulled, d_bend + its * d_bent
+        d_log_factor = d_pull * at_zero + 2.0 * bend * (d_bend - d_pull * known)
+        by_load = -1.0 * d_log_factor * squared * load(stand_ins.damping, c * PERSONS)
+        for i in range(column.first_effect, column.stop_load):
+            at = (i - tile.first_load) * PERSONS
+            add_to(d_work.loads, at, by_load * load(work.loads, at))
+        add_to(d_work.known, here, -1.0 * bend * d_pull)
+        add_to(d_work.fields, intercept_at, -1.0 * share * bend * d_pull)
 
 
 @inner

@@ -68,11 +68,14 @@ class Tiles(NamedTuple):
 class StandIns(NamedTuple):
     """``pull * x - bend * x**2 / 2`` is like a response's log-probability. They are ``[class, column, lane]``.
 
-    x is the form's logit if it has one, and else what the item sees.
+    x is the form's logit if it has one, and else what the item sees. As an item gets steeper it turns into a step, and
+    says no more. So x is divided by the root of ``1 + damping * (the steepness now - steepness)``.
     """
 
     pull: Singles
     bend: Singles
+    damping: Singles
+    steepness: Singles  # the sum of the squared loads on effects, when they were fitted
 
 
 class Points(NamedTuple):
