@@ -19,7 +19,12 @@ from benchmarks.common import Checks
 from benchmarks.truth.simulated import answered, crossed, items, persons
 
 check = Checks()
-MAX_APART, MAX_RMS = 2.0, 0.6  # in mirt's standard errors, which leaves room for what the priors pool
+# In mirt's standard errors. mirt pools nothing, so only a fit that pools nothing either can come close.
+MAX_APART = {"by default": 2.0, "unpooled": 0.5}
+UNPOOLED = {
+    "discrimination_item_sd": irt.Prior("Constant", value=2),
+    "easiness_item_sd": irt.Prior("Constant", value=10),
+}
 
 
 def references() -> None:
@@ -28,20 +33,22 @@ def references() -> None:
         fit = trait_references.model(name).fit(seed=1, progressbar=False)
         said = f"{name}: {time.perf_counter() - start:.0f} s; {fit.diagnose().verdict}; {fit.draws.record.reason}"
         check(fit.diagnose().ok and fit.path == "integrated", "; ".join([said, *fit.diagnose().notes]))
-        if name not in ("verbagg_two_traits", "simulated_bifactor"):
-            continue
-        estimate, error = (
-            pd.concat(
-                [trait_references.slopes(name, part).stack().dropna(), trait_references.item_table(name, part)["d"]]
-            )
-            for part in ("estimate", "se")
-        )
-        apart = (pd.concat([fit.loadings()["discrimination"], fit.items()["easiness"]]) - estimate) / error
-        rms = np.sqrt(np.mean(apart**2))
-        check(
-            apart.notna().all() and apart.abs().max() < MAX_APART and rms < MAX_RMS,
-            f"{name}: {len(apart)} estimates are within {apart.abs().max():.2f} of mirt's SEs, RMS {rms:.2f}",
-        )
+        if name in ("verbagg_two_traits", "simulated_bifactor"):
+            estimates(name, "by default", fit)
+            estimates(name, "unpooled", fit.model.update(priors=UNPOOLED).fit(seed=1, progressbar=False))
+
+
+def estimates(name: str, how: str, fit: irt.Fit) -> None:
+    estimate, error = (
+        pd.concat([trait_references.slopes(name, part).stack().dropna(), trait_references.item_table(name, part)["d"]])
+        for part in ("estimate", "se")
+    )
+    apart = (pd.concat([fit.loadings()["discrimination"], fit.items()["easiness"]]) - estimate) / error
+    check(
+        apart.notna().all() and apart.abs().max() < MAX_APART[how],
+        f"{name}, {how}: {len(apart)} estimates are within {apart.abs().max():.2f} of mirt's SEs, "
+        f"RMS {np.sqrt(np.mean(apart**2)):.2f}",
+    )
 
 
 def on_traits(n_persons: int, n_traits: int, per_trait: int, correlation: float) -> irt.Responses:
