@@ -122,6 +122,22 @@ def test_loadings_and_omega_by_their_formulas(known_bifactor):
     assert "one discrimination multiplies all of (1|person)" in " ".join(repr(testlets).split())
 
 
+def test_omega_scores_an_item_by_its_sign_on_that_trait():
+    traits = {"a": ITEMS[:4], "b": ITEMS[3:]}
+    slopes = pd.DataFrame({name: 1.5 * DATA.items.isin(its) for name, its in traits.items()}, ITEMS)
+    slopes.loc[[ITEMS[3], ITEMS[8]], "b"] = -0.6, -1.5
+    fit = fit_at(irt.two_pl(DATA, traits=traits, correlated=False, signed=True), {"trait_discrimination": slopes})
+    loadings = slopes[:4] / np.sqrt((slopes[:4] ** 2).sum(axis=1).to_numpy()[:, None] + 1.702**2)
+    common, noise = (loadings.sum() ** 2).sum(), 4 - (loadings**2).sum(axis=None)
+    assert fit.omega().loc["a", "omega"] == pytest.approx(common / (common + noise))
+    np.testing.assert_array_equal(fit.items()["p_negative"].iloc[[0, 3, 8]], [0, np.nan, 1])
+
+
+def test_numbered_waves_are_in_their_numbers_order():
+    table = stand_in_fit(irt.rasch(twice(("w2", "w9", "w10")), "wave + (0 + wave|person)")).change("wave")
+    assert (table.attrs["start"], table.attrs["end"]) == ("w2", "w10")
+
+
 def test_information_on_the_general_trait_allows_for_the_others(known_bifactor):
     curves = Curves(known_bifactor.draws)
     expected = sum(information_in_testlet(part, 1 / 1.5, curves.grid, 1.5) for part in EASINESS.reshape(3, 4))

@@ -25,6 +25,13 @@ _DRAWS = 4000
 _PARTS = ("ability", "residual", "spread")
 
 
+def _occasions(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Text was made a Categorical in alphabetical order, which puts wave10 before wave2."""
+    occasion, levels = code_ids(column, str(column.name))
+    is_text = pd.api.types.is_string_dtype(levels) and levels.is_monotonic_increasing
+    return code_ids(column.astype(str), str(column.name)) if is_text else (occasion, levels)
+
+
 def _ends(levels: pd.Index, by: str, start: Hashable | None, end: Hashable | None) -> np.ndarray:
     """The positions of the two occasions."""
     words = [re.sub(r"\d+", "", level) for level in levels if isinstance(level, str)]
@@ -53,7 +60,7 @@ def change(draws: Draws, by: str, start: Hashable | None, end: Hashable | None, 
     require_columns(data, [by], "by=")
     if data.levels[by] == "person":
         raise ModelError(f"{by} does not vary within a person, so nobody changes over it.")
-    occasion, levels = code_ids(data.rows([by])[by], by)
+    occasion, levels = _occasions(data.rows([by])[by])
     ends, timed = _ends(levels, by, start, end), _of_occasion(design, by)
     parts = {name: design.predictors[name].within(design.ability_columns | timed | {by}) for name in _PARTS}
     if all(part.columns.isdisjoint(timed | {by}) for part in parts.values()):

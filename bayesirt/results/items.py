@@ -56,8 +56,10 @@ def described_items(
         for column, value in _columns(parameters, what):
             by_row = np.swapaxes(np.broadcast_to(value, shape), 1, 2).reshape(shape[0], -1)
             parts.append(describe(by_row, ci_prob, column, median=what.is_ratio))
-            if column == "discrimination" and design.spec.signed and design.latent.loadings is None:
-                parts[-1]["p_negative"] = np.where(np.isnan(by_row[0]), np.nan, (by_row < 0).mean(axis=0))
+            if column == "discrimination" and design.spec.signed:
+                # On several traits it is a length, and only `loadings` has the signs.
+                has_sign = ~np.isnan(by_row[0]) & (design.item_trait_counts == 1).repeat(n_groups * design.classes)
+                parts[-1]["p_negative"] = np.where(has_sign, (by_row < 0).mean(axis=0), np.nan)
     row = data.item.astype(np.int64) * n_groups + (0 if groups is None else groups.of_response)
     counts = pd.Series(np.bincount(row, minlength=shape[2]).repeat(design.classes), name="n_responses")
     facts = _facts(design).iloc[np.arange(len(counts)) // (n_groups * design.classes)].reset_index(drop=True)

@@ -56,6 +56,12 @@ class _Factors:
     def loadings(self) -> np.ndarray:
         return self.slopes * self.sds[:, None] / np.sqrt(self.common + _UNIQUE)[..., None]
 
+    def signs(self, is_counted: np.ndarray) -> np.ndarray:
+        """Which way to score some items so that they go together: as on their first principal component."""
+        standard = (self.slopes / np.sqrt(self.common + _UNIQUE)[..., None]).mean(axis=0) * is_counted[:, None]
+        on_independent = standard @ np.linalg.cholesky(self.covariance.mean(axis=0))
+        return np.sign(np.linalg.svd(on_independent, full_matrices=False).U[:, 0]) * is_counted
+
     def shares(self, trait: int, signs: np.ndarray) -> dict[str, np.ndarray]:
         """For the sum of the standardised items, each times its sign, which is 0 if it is left out."""
         weights = signs / np.sqrt(self.common + _UNIQUE)
@@ -117,9 +123,8 @@ def omega(draws: Draws, ci_prob: float) -> pd.DataFrame:
     design, pattern, tables = draws.design, draws.design.trait_pattern, []
     traits = np.flatnonzero(pattern.any(axis=0)).tolist()
     for factors in _by_class(draws):
-        # An item that runs against its main trait counts in reverse.
-        signs = np.sign(factors.slopes.mean(axis=0)[np.arange(len(pattern)), design.item_traits])
-        rows = [factors.shares(trait, signs * pattern[:, trait]) for trait in traits]
+        signs = [factors.signs(its) if design.items.has_signed_slopes else 1.0 * its for its in pattern.T]
+        rows = [factors.shares(trait, signs[trait]) for trait in traits]
         names = list(rows[0]) if design.latent.loadings is not None or factors.others else ["omega"]
         table = pd.concat(
             [describe(np.column_stack([row[name] for row in rows]), ci_prob, name) for name in names], axis=1

@@ -73,7 +73,7 @@ def class_problems(design: Design, values: Values) -> list[str]:
     for first, second in combinations(np.flatnonzero(~empty).tolist(), 2):
         if (largest := separation(design, values, first, second)) < _SEPARATED:
             problems.append(
-                f"Classes {first + 1} and {second + 1} are not separated: none of their item parameters differs by "
+                f"Classes {first + 1} and {second + 1} are not separated: none of their parameters differs by "
                 f"more than {largest:.1f} posterior SDs. Fit fewer classes, or add persons or a collateral variable."
             )
     return problems

@@ -159,7 +159,9 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset, extra: xr.D
         int(statistics["reached_max_treedepth"].sum()),
     )
     bfmi = float(np.min(azs.bfmi(statistics["energy"].to_numpy())))
-    problems, notes = _direction_problems(design, values) + class_problems(design, values), []
+    of_classes = class_problems(design, values)
+    problems, notes = _direction_problems(design, values) + of_classes, []
+    more_draws = "mend the classes first" if of_classes else "leave draws unset, or raise it"
 
     def worst(numbers: pd.Series, digits: int) -> str:
         return listing(f"{name} ({number:.{digits}f})" for name, number in numbers.items())
@@ -171,7 +173,7 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset, extra: xr.D
             "that move. Fit with chains=4 and more draws."
         )
     if (r_hat > MAX_R_HAT).any():
-        cause = "The chains are probably just too short: leave draws unset, or raise it."
+        cause = f"The chains are probably just too short: {more_draws}."
         if r_hat.iloc[0] > 1.05:
             cause = "The chains disagree, so the data may hardly identify these. Simplify, or tighten their priors."
         if r_hat.iloc[0] > 1.05 and design.classes > 1:
@@ -184,7 +186,7 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset, extra: xr.D
     if (ess < MIN_ESS).any():
         problems.append(
             f"Bulk or tail ESS is below {MIN_ESS} for {worst(ess[ess < MIN_ESS], 0)}. There are too few "
-            "independent draws for steady intervals: leave draws unset, or raise it."
+            f"independent draws for steady intervals: {more_draws}."
         )
     if divergences:
         problems.append(
