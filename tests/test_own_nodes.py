@@ -163,7 +163,8 @@ def test_too_few_nodes_are_noticed_and_persons_are_sampled_where_no_number_will_
     assert better.n_nodes > 8
     assert np.std(better.values(vectors) - better.on(8192).values(vectors)) < own_nodes.MAX_ERROR
 
-    monkeypatch.setattr(own_nodes, "_PLANNED_ERROR", 1e-9)
+    for bound in ("_PLANNED_ERROR", "MAX_ERROR"):
+        monkeypatch.setattr(own_nodes, bound, 1e-9)
     monkeypatch.setattr(own_nodes, "_CHEAP_TERMS", 0)
     assert isinstance(Tuning.of(design).rule, SampledPersons)
 

@@ -15,7 +15,7 @@ from bayesirt.marginal.cells import linear_map
 from bayesirt.marginal.fast import own_nodes
 from bayesirt.marginal.fast.boundary import pack
 from bayesirt.marginal.fast.own_nodes import OnOwnNodes
-from bayesirt.marginal.fast.tiles import Points, StandIns
+from bayesirt.marginal.fast.tiles import PERSONS, Points, StandIns
 from bayesirt.marginal.rule import Rule
 from bayesirt.marginal.tiling import Tiling
 from bayesirt.marginal.vector import Vector
@@ -28,6 +28,8 @@ _ROUGH_DRAWS, _WILD_DRAWS = 27, 3
 _MIN_CHECKED, _MAX_CHECKED = 40, 120  # draws
 _NUMBERS_OF_NODES = (4, 6, 8, 10, 12, 14, 16, 20, 24, 32, 40, 48, 64, 96, 128, 256, 512, 1024)
 _SEARCH_NODES = 16
+# An asymptote leaves a posterior with a tail as wide as the population's. The nodes reach it if such items count less.
+_PLATEAU_WEIGHT = 0.6
 # Sampling the persons costs about as much as this many nodes, for as many effective draws. More are affordable while
 # they take under some 2 ms, and in a mixture, whose persons cannot be sampled.
 _BREAK_EVEN_NODES, _CHEAP_TERMS = 128, 4_000_000
@@ -46,6 +48,11 @@ def adapted(constants: OnOwnNodes, inputs: np.ndarray, is_afresh: bool) -> OnOwn
     """With the stand-ins fitted at these inputs."""
     stand_ins = StandIns(*(part.copy() for part in constants.stand_ins))
     own_nodes.adapt(inputs, pack(constants), 10 if is_afresh else 3, 4, stand_ins)
+    forms, factors = constants.tiles.forms.forms, constants.tiles.forms.factors
+    has_plateau = np.array([(factors["power"][its["first_factor"] : its["stop_factor"]] > 0).any() for its in forms])
+    weight = np.where(has_plateau, _PLATEAU_WEIGHT, 1)[constants.tiles.columns["form"], None]
+    for part in (stand_ins.pull, stand_ins.bend):
+        part.reshape(len(inputs), -1, PERSONS)[...] *= weight
     return constants._replace(stand_ins=stand_ins)
 
 
@@ -124,9 +131,9 @@ class OwnNodes(Rule):
         return replace(rule, tangent=rule.on(_FINEST)._tangent_at(rule._inputs(x)))
 
     def _fewest(self, vectors: np.ndarray, above: int = 0) -> "OwnNodes | None":
-        """The first number of nodes that keeps the error within bounds at these draws."""
+        """The first number of nodes that meets the planned error at these draws, or else the best that is allowed."""
         affordable = np.inf if self.design.classes > 1 else max(_BREAK_EVEN_NODES, _CHEAP_TERMS / self.n_terms)
-        references: dict[int, np.ndarray] = {}
+        references, best = dict[int, np.ndarray](), None
         for n_nodes in _NUMBERS_OF_NODES:
             if above < n_nodes <= affordable and n_nodes >= 2 * self.constants.tiles.max_slots:
                 if (finer := _finer_than(n_nodes)) not in references:
@@ -134,7 +141,9 @@ class OwnNodes(Rule):
                 rule = self.on(n_nodes)
                 if (error := np.std(rule.values(vectors) - references[finer], ddof=1)) <= _PLANNED_ERROR:
                     return replace(rule, error=error)
-        return None
+                if error <= (MAX_ERROR if best is None else best.error):
+                    best = replace(rule, error=error)
+        return best
 
     def prepared(self, mode: np.ndarray, draw: Callable[[int], np.ndarray]) -> "OwnNodes | None":
         rule, vectors = self._centred(mode), draw(_ROUGH_DRAWS)
