@@ -112,7 +112,7 @@ class Model(Summarised):
         pymc.Model
         """
         if integrate:
-            if (tuning := Tuning.of(self._answered(), self._needs_persons, keeps_mode=True)) is None:
+            if (tuning := Tuning.of(self._answered(), self._needs_persons, is_exported=True)) is None:
                 raise ModelError(
                     "Items on several traits have no tuned graph with sampled persons. Give integrate=False."
                 )

@@ -5,7 +5,6 @@ import numpy as np
 from bayesirt.data.labels import combine, distinct_sets
 from bayesirt.marginal.cells import Cells, rows_of
 from bayesirt.marginal.fast.at_points import AtPoints, Responses
-from bayesirt.marginal.fast.machine import Tapes
 from bayesirt.marginal.fast.nodes import Grid
 from bayesirt.marginal.fast.on_grid import OnGrid
 from bayesirt.marginal.fast.shortcuts import NO_SCORE, RAW_SCORE, RUN, WEIGHTED_SCORE, Scores
@@ -48,8 +47,7 @@ def on_grid(cells: Cells, vector: Vector | None, grid: Grid, shortcuts: bool = T
     pattern_starts = np.searchsorted(pattern[of_unit], np.arange(len(of_pattern) + 1))
     return OnGrid(
         layout=cells.layout(vector),
-        # The machine's memory is cleared for every gradient, so it gets none where it is not used.
-        tapes=cells.tapes if kind == NO_SCORE else Tapes(cells.tapes.steps[:0], cells.tapes.tapes[:0], _NOTHING, 0),
+        tapes=cells.tapes,
         rows=rows,
         patterns=sums(np.arange(len(data)), row, of_pattern, np.diff(pattern_starts), len(rows.score)),
         units=Units(pattern[of_unit], cells.person_cell[of_unit], np.bincount(unit), pattern_starts),

@@ -17,6 +17,11 @@ from bayesirt.marginal.fast.boundary import DONE, SIGNATURE, Kernel
 from bayesirt.marginal.fast.tables import Likelihood, Point
 from bayesirt.marginal.rule import Rule
 
+_LOG_LIKELIHOODS = {
+    kernel.symbol: kernel
+    for kernel in (*on_grid.LOG_LIKELIHOODS.values(), own_nodes.LOG_LIKELIHOOD, at_points.LOG_LIKELIHOOD)
+}
+
 type Runner = Callable[["KernelOp", Any], Any]
 
 
@@ -61,28 +66,26 @@ class KernelOp(Op):
         return [*self.gradients(KernelOp.on, *named), DisconnectedType()()]
 
 
-class _LogLikelihood(KernelOp):
+class LogLikelihood(KernelOp):
     """It gives its gradient along with its value. Only the value may be differentiated."""
+
+    __props__ = ("sizes", "symbol")
+
+    def __init__(self, kernel: Kernel, size: int) -> None:
+        super().__init__(1, size)
+        self.symbol = kernel.symbol  # since a compiled kernel cannot be pickled
+
+    @property
+    def kernel(self) -> Kernel:  # type: ignore[override]
+        return _LOG_LIKELIHOODS[self.symbol]
 
     def gradients(self, run: Runner, inputs: Point, outputs: Likelihood, d_outputs: Likelihood) -> Sequence[Any]:
         return [d_outputs.value[0] * outputs.gradient]
 
 
-class LogLikelihoodOnGrid(_LogLikelihood):
-    kernel = on_grid.LOG_LIKELIHOOD
-
-
-class LogLikelihoodOnOwnNodes(_LogLikelihood):
-    kernel = own_nodes.LOG_LIKELIHOOD
-
-
-class LogLikelihoodAtPoints(_LogLikelihood):
-    kernel = at_points.LOG_LIKELIHOOD
-
-
 def log_likelihood(rule: Rule, vector: Any, constants: Any) -> Any:
     """A rule's log-likelihood in a graph. `constants` is a variable that holds the rule's."""
-    (op,) = (kind(1, rule.vector.size) for kind in _LogLikelihood.__subclasses__() if kind.kernel is rule.kernel)
+    op = LogLikelihood(rule.kernel, rule.vector.size)
     return op.on(Point(pt.specify_shape(vector, rule.vector.size), constants)).value[0]
 
 

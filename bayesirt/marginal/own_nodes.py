@@ -1,8 +1,4 @@
-"""The rule that integrates several effects of each person on a few nodes of their own, and chooses how many.
-
-An error that is the same all over the posterior leaves it alone. So the rule is judged by the SD, over draws, of the
-error of the whole log-likelihood: no posterior mean can be off by more than about that many of its own SDs.
-"""
+"""The rule that integrates several effects of each person on a few nodes of their own, and chooses how many."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,7 +12,7 @@ from bayesirt.marginal.fast import own_nodes
 from bayesirt.marginal.fast.boundary import pack
 from bayesirt.marginal.fast.own_nodes import OnOwnNodes
 from bayesirt.marginal.fast.tiles import PERSONS, Points, StandIns
-from bayesirt.marginal.rule import Rule
+from bayesirt.marginal.rule import Rule, error_sd
 from bayesirt.marginal.tiling import Tiling
 from bayesirt.marginal.vector import Vector
 from bayesirt.model.design import Design
@@ -24,7 +20,7 @@ from bayesirt.model.design import Design
 MAX_ERROR = 0.1
 _PLANNED_ERROR = 0.06  # at the draws that choose the nodes, since those that check them may reach further
 _CLEAR_ERROR = 0.02  # at rough draws; that at real ones has been up to 4 times as large
-_ROUGH_DRAWS, _WILD_DRAWS = 27, 3
+_ROUGH_DRAWS = 24
 _MIN_CHECKED, _MAX_CHECKED = 40, 120  # draws
 _NUMBERS_OF_NODES = (4, 6, 8, 10, 12, 14, 16, 20, 24, 32, 40, 48, 64, 96, 128, 256, 512, 1024)
 _SEARCH_NODES = 16
@@ -69,18 +65,16 @@ class OwnNodes(Rule):
     """Each person's effects, and their class, are integrated out."""
 
     kernel = own_nodes.LOG_LIKELIHOOD
-    least_step = 0.1
     constants: OnOwnNodes
     n_terms: int  # as `Tiling` has them
     tangent: _Tangent | None = None  # of the finest rule, at the mode
-    error: float = np.nan  # as it was last measured
 
     @classmethod
     def of(cls, design: Design) -> "OwnNodes":
         tiling, vector = Tiling.of(design), Vector(design, is_integrated=True)
         n_effects = tiling.tiles.max_slots
         first = points.turned_for_each(n_effects, max(_SEARCH_NODES, 2 * n_effects), len(tiling.slots))
-        return cls(vector, first_constants(tiling, vector, first), tiling.n_terms)
+        return cls(vector, first_constants(tiling, vector, first), tiling.n_terms, is_single=True)
 
     @property
     def n_nodes(self) -> int:
@@ -139,16 +133,15 @@ class OwnNodes(Rule):
                 if (finer := _finer_than(n_nodes)) not in references:
                     references[finer] = self.on(finer).values(vectors)
                 rule = self.on(n_nodes)
-                if (error := np.std(rule.values(vectors) - references[finer], ddof=1)) <= _PLANNED_ERROR:
+                if (error := error_sd(rule.values(vectors), references[finer])) <= _PLANNED_ERROR:
                     return replace(rule, error=error)
                 if error <= (MAX_ERROR if best is None else best.error):
                     best = replace(rule, error=error)
         return best
 
     def prepared(self, mode: np.ndarray, draw: Callable[[int], np.ndarray]) -> "OwnNodes | None":
-        rule, vectors = self._centred(mode), draw(_ROUGH_DRAWS)
-        # The least likely may lie where the posterior never goes, and one of those can outweigh all the rest.
-        return rule._fewest(vectors[np.argsort(rule.values(vectors))[_WILD_DRAWS:]])
+        rule = self._centred(mode)
+        return rule._fewest(rule.plausible(draw, _ROUGH_DRAWS))
 
     def chosen_at(self, vectors: np.ndarray, above: int = 0) -> "OwnNodes | None":
         """The cheapest that is accurate at these real draws, or None."""
@@ -160,8 +153,8 @@ class OwnNodes(Rule):
         return np.linspace(0, len(scales) - 1, n_checked).astype(int)
 
     def refined(self, vectors: np.ndarray) -> "OwnNodes | None":
-        errors = self.values(vectors) - self.on(_finer_than(self.n_nodes)).values(vectors)
-        if (error := np.std(errors, ddof=1)) <= MAX_ERROR:
+        reference = self.on(_finer_than(self.n_nodes)).values(vectors)
+        if (error := error_sd(self.values(vectors), reference)) <= MAX_ERROR:
             return replace(self, error=error)
         return self.chosen_at(vectors, above=self.n_nodes)
 

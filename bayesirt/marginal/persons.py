@@ -9,6 +9,7 @@ from scipy import sparse
 from bayesirt.errors import ModelError
 from bayesirt.marginal import constants
 from bayesirt.marginal.cells import integrated_cells
+from bayesirt.marginal.fast import machine
 from bayesirt.marginal.fast.boundary import pack
 from bayesirt.marginal.fast.conditional import Conditional, condition
 from bayesirt.marginal.fast.nodes import Grid
@@ -92,6 +93,7 @@ def _on_grid(
     without_ability = np.zeros((n_samples, len(unit)))
     levels = even_levels(n_samples)
     packed = pack(arranged)
+    memory = machine.new_memory(cells.tapes) if arranged.scores.kind == NO_SCORE else None
     for chunk in slices(n_samples, n_classes * (len(cells.items) * cells.n_item_cells + 3 * len(unit))):
         flat, items, persons = cells.tables(taken(values, chunk))
         if population is not None:
@@ -106,10 +108,10 @@ def _on_grid(
             for _ in range(_MAX_WIDENINGS):
                 if rng is not None:
                     rng.random(out=draws[sample])
-                if (
-                    condition(tables, packed, levels[sample], members, member_starts, out[sample], draws[sample])
-                    < _MAX_EDGE
-                ):
+                edge = condition(
+                    tables, packed, memory, levels[sample], members, member_starts, out[sample], draws[sample]
+                )
+                if edge < _MAX_EDGE:
                     break
                 packed = pack(arranged := arranged._replace(grid=arranged.grid.wider()))
             else:

@@ -1,7 +1,11 @@
-"""`Rule`: a way for the sampler's likelihood to deal with persons."""
+"""`Rule`: a way for the sampler's likelihood to deal with persons.
+
+An error that is the same all over the posterior leaves it alone. So a rule is judged by the SD, over draws, of the
+error of the whole log-likelihood: no posterior mean can be off by more than about that many of its own SDs.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
@@ -13,6 +17,12 @@ from bayesirt.marginal.vector import Vector
 from bayesirt.model.design import Design
 
 _CHECKED_DRAWS = 40
+_WILD_SHARE = 1 / 8
+
+
+def error_sd(values: np.ndarray, reference: np.ndarray) -> float:
+    """Infinite if either rule rejects a draw."""
+    return float(np.std(values - reference, ddof=1)) if np.isfinite([values, reference]).all() else np.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +30,15 @@ class Rule:
     """A kernel with its constants. Call it on a vector for the log-likelihood and its gradient."""
 
     kernel: ClassVar[Kernel]
-    least_step: ClassVar[float] = 0.0  # in posterior SDs, over which the gradient's change stands out from its rounding
     vector: Vector
     constants: NamedTuple
+    is_single: bool = field(default=False, kw_only=True)  # the precision of each person's part
+    error: float = field(default=np.nan, kw_only=True)  # the SD, as it was last measured
+
+    @property
+    def least_step(self) -> float:
+        """In posterior SDs, over which the gradient's change stands out from its rounding."""
+        return 0.1 * self.is_single
 
     @property
     def design(self) -> Design:
@@ -44,6 +60,15 @@ class Rule:
 
     def values(self, vectors: np.ndarray) -> np.ndarray:
         return np.array([self(x)[0] for x in vectors])
+
+    def lean(self) -> Self:
+        """One for our own sampler, which need only be accurate enough over this posterior."""
+        return self
+
+    def plausible(self, draw: Callable[[int], np.ndarray], n: int) -> np.ndarray:
+        """So many rough draws. The least likely may lie where the posterior never goes, and outweigh all the rest."""
+        vectors = draw(n + round(_WILD_SHARE * n))
+        return vectors[np.argsort(self.values(vectors))[-n:]]
 
     def rough(self) -> Self:
         """A cheaper one, good enough to search with."""

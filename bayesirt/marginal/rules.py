@@ -1,17 +1,12 @@
 """The rules by which the sampler's likelihood deals with persons, and the choice between them."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
-import numpy as np
-
 from bayesirt.marginal import constants
-from bayesirt.marginal.cells import count_item_cells, integrated_cells, sampled_cells
-from bayesirt.marginal.fast import at_points, on_grid
-from bayesirt.marginal.fast.nodes import Grid
+from bayesirt.marginal.cells import count_item_cells, sampled_cells
+from bayesirt.marginal.fast import at_points
 from bayesirt.marginal.loads import obstacle_to_tiling, ranks_of_levels
 from bayesirt.marginal.own_nodes import OwnNodes
 from bayesirt.marginal.rule import Rule
+from bayesirt.marginal.shared_grid import SharedGrid
 from bayesirt.marginal.vector import Vector
 from bayesirt.model.design import Design
 
@@ -21,9 +16,6 @@ MAX_TEST_LENGTH = 1000
 MAX_EFFECTS = 24
 # With fewer responses than this to a cell, a table costs more than it saves.
 MIN_RESPONSES_PER_CELL = 8
-# The most that the whole log-likelihood may differ from that on a finer or a wider grid.
-TOLERANCE = 0.005
-_MAX_REFINEMENTS = 12
 
 
 class SampledPersons(Rule):
@@ -35,45 +27,6 @@ class SampledPersons(Rule):
     def of(cls, design: Design, shortcuts: bool = True) -> "SampledPersons":
         vector, cells = Vector(design, is_integrated=False), sampled_cells(design)
         return cls(vector, constants.at_points(cells, vector, cells.person_cell, shortcuts))
-
-
-class SharedGrid(Rule):
-    """Each person's one effect, and their class, are integrated out on nodes that all persons share."""
-
-    kernel = on_grid.LOG_LIKELIHOOD
-    constants: on_grid.OnGrid
-
-    @classmethod
-    def of(cls, design: Design, shortcuts: bool = True) -> "SharedGrid":
-        vector = Vector(design, is_integrated=True)
-        return cls(vector, constants.on_grid(integrated_cells(design), vector, Grid(), shortcuts)[0])
-
-    def on(self, grid: Grid) -> "SharedGrid":
-        return replace(self, constants=self.constants._replace(grid=grid))
-
-    def rough(self) -> "SharedGrid":
-        return self.on(Grid(fineness=0.7, reach=4.0))
-
-    def prepared(self, mode: np.ndarray, draw: Callable[[int], np.ndarray]) -> "SharedGrid":
-        """Stricter than the check after sampling, which meets other points too, and says so if no grid will do."""
-        return self.refined(mode[None], TOLERANCE / 20) or self
-
-    def draws_to_check(self, scales: np.ndarray) -> np.ndarray:
-        return np.concatenate([super().draws_to_check(scales)[::2], scales.argmin(axis=0), scales.argmax(axis=0)])
-
-    def refined(self, vectors: np.ndarray, tolerance: float = TOLERANCE) -> "SharedGrid | None":
-        rule = self
-        for _ in range(_MAX_REFINEMENTS):
-            values, grid = rule.values(vectors), rule.constants.grid
-            for better in map(rule.on, (grid.wider(), grid.finer())):
-                if not np.isfinite(others := better.values(vectors)).all():
-                    return None  # it would have more nodes than fit
-                if np.any(np.abs(others - values) > tolerance):
-                    rule = better
-                    break
-            else:
-                return rule
-        return None
 
 
 def suits_shared_grid(design: Design) -> bool:

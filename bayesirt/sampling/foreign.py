@@ -80,7 +80,7 @@ def from_trace(design: Design, extension: Extension | None, tree: Any, seed: int
     values = ordered_values(design, naming.unnamed(design, draws, lead), statistics, bool(added or observed))
     diagnosis = diagnose(design, values, statistics, extra)
     if is_integrated:
-        tuning = Tuning.of(design, keeps_mode=True)
+        tuning = Tuning.of(design, is_exported=True)
         assert tuning is not None
         rule = tuning.rule
         if rule.vector.n_parameters and PARAMETERS not in draws:

@@ -62,22 +62,24 @@ class Tuning:
     with_sd: np.ndarray | None = None  # how the parameters move with the persons' log SD, if they must
 
     @classmethod
-    def of(cls, design: Design, needs_persons: bool = False, keeps_mode: bool = False) -> "Tuning | None":
+    def of(cls, design: Design, needs_persons: bool = False, is_exported: bool = False) -> "Tuning | None":
         """None where items on several traits need sampled persons, for which there is only the textbook graph.
 
-        With `keeps_mode` no coefficient is curved, since that Jacobian would move what `pm.find_MAP` finds.
+        An exported graph may be taken far from this posterior, so its rule is not lean. And no coefficient is curved,
+        since that Jacobian would move what `pm.find_MAP` finds.
         """
         require_double_precision()
         if design.latent.loadings is not None and (needs_persons or obstacle_to_integration(design)):
             return None
-        surface, *rivals = find_modes(rule_for(design, needs_persons))
+        first = rule_for(design, needs_persons)
+        surface, *rivals = find_modes(first if is_exported else first.lean())
         blocks = blocks_of(surface.rule)
-        straight = straightened(surface, [block for block in blocks if block.effects or not keeps_mode])
+        straight = straightened(surface, [block for block in blocks if block.effects or not is_exported])
         whitening = factorise(surface, blocks) if straight is None else factorise(straight, straight.blocks)
         mode = surface if straight is None else straight.plain
         rule = surface.rule.prepared(mode.x, partial(rough_draws, straight or surface, whitening))
         if rule is None and design.classes == 1:
-            return cls.of(design, True, keeps_mode)
+            return cls.of(design, True, is_exported)
         return cls(
             rule or surface.rule,  # the check after sampling then says that it falls short
             whitening,

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesirt.compiling import fast
-from bayesirt.marginal.fast import machine
 from bayesirt.marginal.fast.boundary import unpack
-from bayesirt.marginal.fast.nodes import MIN_LOG_SD
-from bayesirt.marginal.fast.on_grid import OnGrid, tabulated
+from bayesirt.marginal.fast.lanes import WIDTH, exp
+from bayesirt.marginal.fast.on_grid import OnGrid, integrand_of, tabulated
+from bayesirt.marginal.fast.priors import moments_of, window_of
+from bayesirt.marginal.fast.rows import with_partial_sums
 from bayesirt.marginal.fast.tables import tables_of
-from bayesirt.marginal.fast.weights import integrate_unit, new_posterior, priors_of
+from bayesirt.marginal.fast.weights import BATCH, integrate_units, new_posteriors
 
 
 class Conditional(NamedTuple):
@@ -46,6 +47,7 @@ def _position(weights: np.ndarray, running: np.ndarray, size: int, uniform: floa
 def condition(
     flat: np.ndarray,
     constants: np.ndarray,
+    memory: tuple[np.ndarray, np.ndarray] | None,
     level: float,
     members: np.ndarray,
     member_starts: np.ndarray,
@@ -55,38 +57,37 @@ def condition(
     """For one draw's tables, fill `out`, and turn the uniforms in ``draws[class, person]`` into abilities.
 
     `out` holds the fields of a `Conditional`, whose quantile is that at `level`. The persons of unit `u` are
-    ``members[member_starts[u]:member_starts[u + 1]]``, and `draws` may be empty. Returns the largest weight at the
-    end of any window, or infinity if the parameters are absurd.
+    ``members[member_starts[u]:member_starts[u + 1]]``, and `draws` may be empty. `memory` is as `tabulated` takes
+    it. Returns the largest weight at the end of any window, or infinity if the parameters are absurd.
     """
     data = unpack(constants, OnGrid)
-    tables, (values, d_values) = tables_of(flat, data.layout, True), machine.new_memory(data.tapes)
-    items = tabulated(data, tables, values, d_values)
-    nodes, units, patterns = items.nodes, data.units, data.patterns
+    tables = tables_of(flat, data.layout, True)
+    items = tabulated(data, tables, memory, WIDTH)
+    nodes, units, n_classes = items.nodes, data.units, len(tables.mean)
     if not len(nodes.abilities):
         return np.inf
+    given = integrand_of(with_partial_sums(data.patterns, items.rows, np.float64), tables, items, np.float64)
     found = Conditional(out[0], out[1], out[2], out[3], out[4])
-    priors, posterior = priors_of(tables, nodes), new_posterior(nodes)
-    running, edge = np.empty(nodes.window_size.max()), 0.0
+    posteriors = new_posteriors(n_classes * BATCH, nodes.widest, np.float64)
+    running, batch, edge = np.empty(nodes.widest), np.empty(BATCH, np.uint32), 0.0
     for unit in range(len(units.size)):
-        pattern, cell = units.pattern[unit], units.cell[unit]
-        parts = patterns.parts[patterns.starts[pattern] : patterns.starts[pattern + 1]]
-        found.log_likelihood[0, unit] = integrate_unit(
-            items.table, parts, items.scores[unit], cell, nodes, priors, posterior
-        )
-        for k in range(len(posterior.share)):
-            weights, size, start = posterior.weights[k], nodes.window_size[k], nodes.window_start[k, cell]
+        if unit % BATCH == 0:
+            for place in range(BATCH):
+                batch[place] = min(unit + place, len(units.size) - 1)
+            integrate_units(batch, units, data.patterns, given, items.scores, nodes, posteriors)
+        cell, found.log_likelihood[0, unit] = units.cell[unit], posteriors.log_likelihood[unit % BATCH]
+        for k in range(n_classes):
+            slot, size = k * BATCH + unit % BATCH, nodes.window_size[k]
+            weights, window = posteriors.weights[slot], window_of(nodes, tables, k, cell)
             edge, total = max(edge, max(weights[0], weights[size - 1])), 0.0
             for q in range(size):
                 total += weights[q]
                 running[q] = total
-            # An SD below the grid's floor was integrated as the floor, so scale back to it.
-            log_sd = tables.log_sd[k, cell]
-            shrink = np.exp(log_sd - MIN_LOG_SD) if log_sd < MIN_LOG_SD else 1.0
-            sd = shrink / priors.inverse_sd[k, cell]
-            origin = shrink * (nodes.abilities[start] - priors.mean[k, cell])
-            spacing = shrink * (nodes.abilities[start + 1] - nodes.abilities[start])
-            found.share[k, unit], found.mean[k, unit] = posterior.share[k], posterior.mean_z[k] * sd
-            found.variance[k, unit] = (posterior.mean_z2[k] - posterior.mean_z[k] ** 2) * sd**2
+            # An SD below the grid's floor was integrated as the floor, so this is not the prior's.
+            sd, (mass, z, z2) = exp(tables.log_sd[k, cell]), moments_of(posteriors.weights, slot, window)
+            origin, spacing = sd * window.first, sd * window.step
+            found.share[k, unit], found.mean[k, unit] = posteriors.part[slot] * mass, z / mass * sd
+            found.variance[k, unit] = (z2 / mass - (z / mass) ** 2) * sd**2
             found.quantile[k, unit] = origin + spacing * _position(weights, running, size, level)
             for at in range(member_starts[unit], member_starts[unit + 1] if draws.size else 0):
                 draws[k, members[at]] = origin + spacing * _position(weights, running, size, draws[k, members[at]])

@@ -9,10 +9,20 @@ import numpy as np
 
 from bayesirt.compiling import fast
 from bayesirt.marginal.fast.lanes import aligned_zeros, log
-from bayesirt.marginal.fast.nodes import Nodes
+from bayesirt.marginal.fast.nodes import Grid, Nodes
+from bayesirt.marginal.fast.priors import Window, fill_normal, moments_of
 from bayesirt.marginal.fast.sums import Sums
 from bayesirt.marginal.fast.tables import Tables
-from bayesirt.marginal.fast.weights import Units, tally, weigh
+from bayesirt.marginal.fast.weights import (
+    Integrand,
+    Units,
+    add_rows,
+    new_posteriors,
+    parts_of,
+    sum_with_ability,
+    tally,
+    weigh,
+)
 
 u64 = np.uint64
 # The lattice's spacing times the prior SD, which bounds every posterior SD.
@@ -34,7 +44,7 @@ def _lagrange(u: float) -> tuple[float, float, float, float, float, float]:
 def sum_patterns(
     patterns: Sums,
     units: Units,
-    fineness: float,
+    grid: Grid,
     tables: Tables,
     nodes: Nodes,
     table: np.ndarray,
@@ -50,8 +60,11 @@ def sum_patterns(
     if tables.log_sd[0, 0] < _MIN_LOG_SD or (len(means) > 1 and n_nodes == len(means) * nodes.window_size[0]):
         return 0.0
     inverse_sd, centre = np.exp(-tables.log_sd[0, 0]), (abilities[0] + abilities[-1]) / 2
-    spacing = _SPACING * inverse_sd / fineness
-    log_weight = np.log((abilities[1] - abilities[0]) * inverse_sd / np.sqrt(2 * np.pi))
+    spacing = _SPACING * inverse_sd / grid.fineness
+    window = Window(n_nodes, (abilities[0] - centre) * inverse_sd, nodes.spacing[0] * inverse_sd)
+    given = Integrand(table, aligned_zeros(1, n_nodes, np.float64), abilities)
+    d_given = Integrand(d_table, aligned_zeros(1, n_nodes, np.float64), abilities)
+    fill_normal(given.priors, 0, window, 0.0)
     places, value, d_log_sd = np.empty(len(units.size)), 0.0, 0.0
     for pattern in range(len(is_done)):
         first, stop = u64(units.pattern_starts[pattern]), u64(units.pattern_starts[pattern + 1])
@@ -63,15 +76,16 @@ def sum_patterns(
             continue
 
         # The integral at each point of the lattice, for a prior about the centre.
-        origin, parts = np.floor(low) - 2, patterns.parts[patterns.starts[pattern] : patterns.starts[pattern + 1]]
+        origin, parts = np.floor(low) - 2, parts_of(patterns, pattern)
         size = int(high - origin) + 4
-        weights = aligned_zeros(size, n_nodes)
-        each = np.zeros((5, size))
-        log_integral, mean_z, mean_z2, mass, persons = each[0], each[1], each[2], each[3], each[4]
+        found, each = new_posteriors(size, n_nodes, np.float64), aligned_zeros(2, size, np.float64)
+        persons, mean_z = each[0], each[1]
         for j in range(size):
-            sums = weigh(table, parts, abilities, 0, n_nodes, centre, inverse_sd, (origin + j) * spacing, weights, j)
-            log_integral[j], mass[j] = sums.log_peak + log(sums.mass), sums.mass
-            mean_z[j], mean_z2[j] = sums.z / sums.mass, sums.z2 / sums.mass
+            add_rows(given, parts, 0, (origin + j) * spacing, 0, n_nodes, found, j)
+        for j in range(size):
+            weigh(n_nodes, found, j)
+        for j in range(size):
+            mean_z[j] = (sum_with_ability(given, 0, found, j) / found.mass[j] - centre) * inverse_sd
 
         # Each unit's persons are shared out among the nearest points, and its prior is moved to its own mean.
         for unit in range(first, stop):
@@ -82,15 +96,14 @@ def sum_patterns(
                 persons[nearest + u64(j)] += count * lagrange[j]
                 z += lagrange[j] * mean_z[nearest + u64(j)]
             apart = (means[cell] - centre) * inverse_sd
-            value += count * (log_weight - apart * (centre * inverse_sd + apart / 2))
+            value -= count * apart * (centre * inverse_sd + apart / 2)
             d_means[cell] += count * (z - apart) * inverse_sd
             d_log_sd += count * (apart * (apart - 2 * z) - 1)
             d_scores[unit] = count * (centre + z / inverse_sd)
         for j in range(size):
-            value += persons[j] * log_integral[j]
-            d_log_sd += persons[j] * mean_z2[j]
-            tally(d_table, parts, 0, n_nodes, persons[j] / mass[j], weights, j)
+            value += persons[j] * (found.log_peak[j] + log(found.mass[j]))
+            tally(d_given, parts, 0, 0, persons[j] / found.mass[j], found, j)
         is_done[pattern] = True
     # All cells have one SD, so only the sum of their gradients by it matters.
-    d_tables.log_sd[0, 0] += d_log_sd
+    d_tables.log_sd[0, 0] += d_log_sd + moments_of(d_given.priors, 0, window).z2
     return value

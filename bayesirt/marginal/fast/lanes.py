@@ -110,6 +110,30 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     return numba.void(array, numba.int64, value), emit
 
 
+@intrinsic
+def width_in(_: Any, array: Any) -> Any:
+    """How many floats `load` takes from this array."""
+    kind = _kind_in(array)
+    return kind and (numba.int64(array), lambda context, *_: context.get_constant(numba.int64, kind.width))
+
+
+@intrinsic
+def repeated_as(_: Any, array: Any, value: Any) -> Any:
+    """One float in every lane, of the kind that this array holds."""
+    kind = _kind_in(array)
+    return kind and (
+        kind(array, value),
+        lambda context, builder, _, args: spread(context, builder, args[1], value, kind),
+    )
+
+
+@intrinsic
+def counting(_: Any, array: Any) -> Any:
+    """0, 1, 2 and so on, in lanes of the kind that this array holds."""
+    kind = _kind_in(array)
+    return kind and (kind(array), lambda *_: kind.vector([float(lane) for lane in range(kind.width)]))
+
+
 def _repeater(kind: Lanes) -> Any:
     return intrinsic(
         lambda _, value: (kind(value), lambda context, builder, _, args: spread(context, builder, args[0], value, kind))
@@ -150,8 +174,15 @@ def add_to(array: np.ndarray, at: int, value: Any) -> None:
     store(array, at, load(array, at) + value)
 
 
+@inner
+def copy(source: np.ndarray, target: np.ndarray, n: int) -> None:
+    """The first floats, into any precision. Numba's own assignment takes seconds to compile."""
+    for at in range(np.uint64(n)):
+        target.flat[at] = source.flat[at]
+
+
 @jit
-def aligned_empty(rows: int, columns: int, dtype: Any = np.float64) -> np.ndarray:
+def aligned_empty(rows: int, columns: int, dtype: Any) -> np.ndarray:
     """A matrix that starts on a cache line, so that no set of lanes straddles two."""
     memory = np.empty(rows * columns + SINGLE_WIDTH, dtype)
     skip = (64 - np.int64(memory.ctypes.data) % 64) // memory.itemsize
@@ -159,8 +190,8 @@ def aligned_empty(rows: int, columns: int, dtype: Any = np.float64) -> np.ndarra
 
 
 @jit
-def aligned_zeros(rows: int, columns: int) -> np.ndarray:
-    matrix = aligned_empty(rows, columns)
+def aligned_zeros(rows: int, columns: int, dtype: Any) -> np.ndarray:
+    matrix = aligned_empty(rows, columns, dtype)
     matrix.fill(0.0)
     return matrix
 

@@ -43,7 +43,7 @@ SHARPNESS, ALL_CATEGORIES, FIRST_CATEGORY = range(3)
 @fast
 def new_memory(tapes: Tapes) -> tuple[np.ndarray, np.ndarray]:
     """Registers for the values, and for the gradient by each."""
-    memory = aligned_zeros(2, tapes.n_registers * REGISTER_SIZE)
+    memory = aligned_zeros(2, tapes.n_registers * REGISTER_SIZE, np.float64)
     return memory[0], memory[1]
 
 

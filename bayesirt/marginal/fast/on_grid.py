@@ -1,5 +1,6 @@
 """The likelihood with ability and class integrated out, on a grid of nodes that all persons share."""
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +9,25 @@ from bayesirt.compiling import fast, inner, jit
 from bayesirt.marginal.fast import machine, shortcuts
 from bayesirt.marginal.fast.boundary import DONE, Kernel, arguments, unpack
 from bayesirt.marginal.fast.interpolated import sum_patterns
-from bayesirt.marginal.fast.lanes import aligned_empty, aligned_zeros
+from bayesirt.marginal.fast.lanes import SINGLE_WIDTH, WIDTH, aligned_empty, aligned_zeros, copy
 from bayesirt.marginal.fast.machine import Tapes
-from bayesirt.marginal.fast.nodes import MIN_LOG_SD, Grid, Nodes, lay_nodes
-from bayesirt.marginal.fast.rows import Rows, add_partial_sums, pull_partial_sums, sharpness, tabulate
-from bayesirt.marginal.fast.shortcuts import NO_SCORE, Scores
+from bayesirt.marginal.fast.nodes import Grid, Nodes, lay_nodes
+from bayesirt.marginal.fast.priors import priors_of, pull_priors
+from bayesirt.marginal.fast.rows import Rows, pull_partial_sums, sharpness, tabulate, with_partial_sums
+from bayesirt.marginal.fast.shortcuts import Scores
 from bayesirt.marginal.fast.sums import Sums, add_up
 from bayesirt.marginal.fast.tables import Likelihood, Point, TableMap, Tables, fill, pull_back, tables_of
-from bayesirt.marginal.fast.weights import Posterior, Priors, Units, integrate_unit, new_posterior, priors_of, tally
+from bayesirt.marginal.fast.weights import (
+    BATCH,
+    Integrand,
+    Posteriors,
+    Units,
+    integrate_units,
+    new_posteriors,
+    parts_of,
+    sum_with_ability,
+    tally,
+)
 
 u64 = np.uint64
 
@@ -37,7 +49,7 @@ class Tabulated(NamedTuple):
     """The items at the nodes. The last two are there for the shortcut."""
 
     nodes: Nodes
-    table: np.ndarray  # [row or partial sum, node]
+    rows: np.ndarray  # [row, node]
     scores: np.ndarray  # of each unit
     slopes: np.ndarray
     chances: np.ndarray
@@ -57,116 +69,125 @@ def _curvature(rows: Rows, patterns: Sums, of_cell: np.ndarray) -> float:
 
 
 @jit
-def tabulated(data: OnGrid, tables: Tables, values: np.ndarray, d_values: np.ndarray) -> Tabulated:
-    """Lay the nodes, and tabulate the items on them. `values` and `d_values` are the machine's memory."""
-    has_score, slopes = data.scores.kind != NO_SCORE, shortcuts.slopes_of(tables.items[0])
-    curvature, n_rows = np.empty(len(tables.items)), len(data.rows.score) + len(data.patterns.left)
-    for k in range(len(curvature)):
-        of_cell = slopes * slopes / 4 if has_score else sharpness(data.tapes, tables.items[k], values)
+def tabulated(data: OnGrid, tables: Tables, memory: tuple[np.ndarray, np.ndarray] | None, width: int) -> Tabulated:
+    """Lay the nodes, and tabulate the items on them. `memory` is the machine's, or None with a sufficient score.
+
+    Numba drops the branches for the other case, and so compiles only what a model needs.
+    """
+    slopes, curvature = shortcuts.slopes_of(tables.items[0]), np.zeros(len(tables.items))
+    for k in range(0 if data.grid.size else len(curvature)):
+        of_cell = shortcuts.sharpness(slopes) if memory is None else sharpness(data.tapes, tables.items[k], memory[0])
         curvature[k] = _curvature(data.rows, data.patterns, of_cell)
-    nodes = lay_nodes(data.grid, tables.mean, tables.log_sd, curvature, n_rows)
-    table, chances = aligned_empty(n_rows, len(nodes.abilities)), np.empty((0, 0))
-    if has_score:
-        chances = shortcuts.tabulate_wrong(tables.items[0], slopes, nodes.abilities, table)
+    n_rows = len(data.rows.score)
+    nodes = lay_nodes(data.grid, tables.mean, tables.log_sd, curvature, n_rows + len(data.patterns.left), width)
+    rows, chances = aligned_empty(n_rows, len(nodes.abilities), np.float64), np.empty((0, 0))
+    if memory is None:
+        chances = shortcuts.tabulate_wrong(tables.items[0], slopes, nodes.abilities, rows)
     elif len(nodes.abilities):
-        tabulate(data.tapes, data.rows, tables.items, nodes, table, values, d_values, tables.items[:0])
-    add_partial_sums(data.patterns, table)
-    return Tabulated(nodes, table, shortcuts.scores_of(data.scores, slopes), slopes, chances)
+        tabulate(data.tapes, data.rows, tables.items, nodes, rows, memory[0], memory[1], tables.items[:0])
+    return Tabulated(nodes, rows, shortcuts.scores_of(data.scores, slopes), slopes, chances)
+
+
+@jit
+def integrand_of(table: np.ndarray, tables: Tables, items: Tabulated, dtype: Any) -> Integrand:
+    abilities = np.empty(len(items.nodes.abilities) if len(items.chances) else 0, dtype)
+    copy(items.nodes.abilities, abilities, len(abilities))
+    return Integrand(table, priors_of(tables, items.nodes, dtype), abilities)
 
 
 @inner
-def _sum_units(
-    patterns: Sums,
+def _pull_units(
+    batch: np.ndarray,
     units: Units,
-    is_done: np.ndarray,
-    tables: Tables,
-    items: Tabulated,
-    priors: Priors,
-    posterior: Posterior,
-    d_tables: Tables,
-    d_table: np.ndarray,
+    patterns: Sums,
+    nodes: Nodes,
+    found: Posteriors,
+    d_given: Integrand,
     d_scores: np.ndarray,
 ) -> float:
-    """The log-likelihood of the patterns that are not done yet. Adds to the three gradients."""
-    nodes, value = items.nodes, 0.0
-    for unit in range(u64(len(units.size))):
-        pattern, cell = u64(units.pattern[unit]), u64(units.cell[unit])
-        if is_done[pattern]:
-            continue
-        parts = patterns.parts[u64(patterns.starts[pattern]) : u64(patterns.starts[pattern + u64(1)])]
-        value += units.size[unit] * integrate_unit(
-            items.table, parts, items.scores[unit], cell, nodes, priors, posterior
-        )
-        for k in range(len(posterior.share)):
-            # Fisher's identity: the gradient is the posterior mean of what it would be if ability and class were known.
-            members, inverse_sd = units.size[unit] * posterior.share[k], priors.inverse_sd[k, cell]
-            d_tables.mean[k, cell] += members * posterior.mean_z[k] * inverse_sd
-            d_tables.log_sd[k, cell] += members * (posterior.mean_z2[k] - 1)
-            d_tables.membership[k, cell] += members - units.size[unit] * priors.share[k, cell]
-            if len(items.chances):  # there is a sufficient score
-                d_scores[unit] += members * (priors.mean[k, cell] + posterior.mean_z[k] / inverse_sd)
-            start, size = nodes.window_start[k, cell], nodes.window_size[k]
-            tally(d_table, parts, start, size, members * posterior.inverse_mass[k], posterior.weights, k)
-    for k in range(len(posterior.share)):
-        for at in range(tables.log_sd.shape[1]):
-            if tables.log_sd[k, at] < MIN_LOG_SD:
-                d_tables.log_sd[k, at] = 0.0
+    """The log-likelihood of a batch that has been integrated. Adds to the gradients.
+
+    By Fisher's identity, that by the integrand's log at a node is the posterior's weight there.
+    """
+    value, (n_classes, n_cells) = 0.0, nodes.window_start.shape
+    for place in range(len(batch)):
+        value += units.size[batch[u64(place)]] * found.log_likelihood[u64(place)]
+    for k in range(n_classes):
+        starts = nodes.window_start[k]
+        for place in range(len(batch)):
+            unit, slot = batch[u64(place)], k * BATCH + place
+            cell, scale = units.cell[unit], units.size[unit] * found.part[u64(slot)]
+            parts, start = parts_of(patterns, units.pattern[unit]), starts[u64(cell)]
+            tally(d_given, parts, k * n_cells + cell, start, scale, found, slot)
+            if len(d_given.abilities):
+                d_scores[unit] += scale * sum_with_ability(d_given, start, found, slot)
     return value
 
 
-def _log_likelihood(call: Any) -> int:
-    point, found = arguments(call, Point, Likelihood)
-    data = unpack(point.constants, OnGrid)
-    found.value[0] = -np.inf
-    flat, is_sane = fill(point.vector, data.layout)
-    if not is_sane:
+@jit
+def _units_left(units: Units, is_done: np.ndarray) -> np.ndarray:
+    left, count = np.empty(len(units.size), np.uint32), 0
+    for unit in range(len(left)):
+        left[u64(count)] = unit
+        count += not is_done[u64(units.pattern[u64(unit)])]
+    return left[:count]
+
+
+def _kernel(has_score: bool, is_single: bool) -> Kernel:
+    """Numba takes the two arguments as constants, so each kernel holds only its own branches."""
+    dtype, width = (np.float32, SINGLE_WIDTH) if is_single else (np.float64, WIDTH)
+    can_interpolate = has_score and not is_single
+
+    def log_likelihood(call: Any) -> int:
+        point, found = arguments(call, Point, Likelihood)
+        data = unpack(point.constants, OnGrid)
+        found.value[0] = -np.inf
+        flat, is_sane = fill(point.vector, data.layout)
+        if not is_sane:
+            return DONE
+        tables, units, patterns = tables_of(flat, data.layout, True), data.units, data.patterns
+        memory = None if has_score else machine.new_memory(data.tapes)
+        items = tabulated(data, tables, memory, width)
+        nodes, rows, scores, slopes, chances = items
+        if not len(nodes.abilities):
+            return DONE
+
+        d_flat, d_scores = np.zeros(len(flat)), np.zeros(len(scores))
+        table, d_tables = with_partial_sums(patterns, rows, dtype), tables_of(d_flat, data.layout, True)
+        d_table = aligned_zeros(len(table), table.shape[1], dtype)
+        value, is_done = 0.0, np.zeros(len(units.pattern_starts) - 1, np.bool_)
+        if can_interpolate:  # noqa: SIM102  # it must stand alone to be dropped
+            if data.may_interpolate:
+                value += sum_patterns(
+                    patterns, units, data.grid, tables, nodes, table, scores, d_tables, d_table, d_scores, is_done
+                )
+        left = _units_left(units, is_done)
+        if len(left):
+            given = integrand_of(table, tables, items, dtype)
+            d_given = Integrand(d_table, aligned_zeros(len(given.priors), nodes.widest, dtype), given.abilities)
+            posteriors = new_posteriors(len(nodes.window_size) * BATCH, nodes.widest, dtype)
+            for start in range(0, len(left), BATCH):
+                batch = left[start : start + BATCH]
+                integrate_units(batch, units, patterns, given, scores, nodes, posteriors)
+                value += _pull_units(batch, units, patterns, nodes, posteriors, d_given, d_scores)
+            pull_priors(tables, nodes, d_given.priors, d_tables)
+
+        d_rows = rows  # which are not needed any more
+        pull_partial_sums(patterns, d_table, d_rows)
+        if has_score:
+            value += shortcuts.finish_logistic(
+                data.scores, tables.items[0], slopes, nodes.abilities, chances, d_rows, d_scores, d_tables.items[0]
+            )
+        else:
+            tabulate(data.tapes, data.rows, tables.items, nodes, d_rows, memory[0], memory[1], d_tables.items)  # type: ignore[index]
+        pull_back(d_flat, data.layout.linear, found.gradient)
+        found.value[0] = value
         return DONE
-    tables, (values, d_values) = tables_of(flat, data.layout, True), machine.new_memory(data.tapes)
-    items = tabulated(data, tables, values, d_values)
-    nodes, table = items.nodes, items.table
-    if not len(nodes.abilities):
-        return DONE
 
-    d_flat, d_scores = np.zeros(len(flat)), np.zeros(len(data.units.size))
-    d_tables, d_table = tables_of(d_flat, data.layout, True), aligned_zeros(table.shape[0], table.shape[1])
-    value, is_done = 0.0, np.zeros(len(data.units.pattern_starts) - 1, np.bool_)
-    if data.may_interpolate:
-        value += sum_patterns(
-            data.patterns,
-            data.units,
-            data.grid.fineness,
-            tables,
-            nodes,
-            table,
-            items.scores,
-            d_tables,
-            d_table,
-            d_scores,
-            is_done,
-        )
-    if not is_done.all():
-        priors, posterior = priors_of(tables, nodes), new_posterior(nodes)
-        value += _sum_units(
-            data.patterns, data.units, is_done, tables, items, priors, posterior, d_tables, d_table, d_scores
-        )
-
-    pull_partial_sums(data.patterns, d_table)
-    if data.scores.kind == NO_SCORE:
-        tabulate(data.tapes, data.rows, tables.items, nodes, d_table, values, d_values, d_tables.items)
-    else:
-        value += shortcuts.finish_logistic(
-            data.scores,
-            tables.items[0],
-            items.slopes,
-            nodes.abilities,
-            items.chances,
-            d_table,
-            d_scores,
-            d_tables.items[0],
-        )
-    pull_back(d_flat, data.layout.linear, found.gradient)
-    found.value[0] = value
-    return DONE
+    name = f"{'by_score' if has_score else 'by_pattern'}_in_{'single' if is_single else 'double'}"
+    log_likelihood.__name__ = log_likelihood.__qualname__ = name
+    return Kernel(log_likelihood, Point, Likelihood)
 
 
-LOG_LIKELIHOOD = Kernel(_log_likelihood, Point, Likelihood)
+# By whether there is a sufficient score, and whether the sum over persons is in single precision.
+LOG_LIKELIHOODS = {key: _kernel(*key) for key in product((False, True), repeat=2)}

@@ -1,13 +1,13 @@
 """The table of rows: the log-probability of each score on each item cell at every node, and its pullback."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesirt.compiling import fast, inner
 from bayesirt.marginal.fast import machine
 from bayesirt.marginal.fast.boundary import Ints
-from bayesirt.marginal.fast.lanes import WIDTH, add_to, load, repeated, store
+from bayesirt.marginal.fast.lanes import WIDTH, add_to, aligned_empty, copy, load, repeated, store, width_in
 from bayesirt.marginal.fast.machine import ABILITY, ALL_CATEGORIES, BATCH, FIRST_CATEGORY, SHARPNESS, Tapes
 from bayesirt.marginal.fast.nodes import Nodes
 from bayesirt.marginal.fast.sums import Sums
@@ -72,22 +72,26 @@ def tabulate(
                 machine.backward(steps, tape.start, tape.per_ability, WIDTH, d_columns, cell, values, d_values)
 
 
-@inner
-def add_partial_sums(sums: Sums, table: np.ndarray) -> None:
-    """Fill the table's last rows with the sums that patterns share."""
-    n_rows, n = len(table) - len(sums.left), table.shape[1]
+@fast
+def with_partial_sums(sums: Sums, rows: np.ndarray, dtype: Any) -> np.ndarray:
+    """The table in some precision, with the sums that patterns share as further rows."""
+    n_rows, n = rows.shape
+    table = aligned_empty(n_rows + len(sums.left), n, dtype)
+    copy(rows, table, rows.size)
     for j in range(len(sums.left)):
         both, left, right = (n_rows + j) * n, sums.left[j] * n, sums.right[j] * n
-        for q in range(0, n, WIDTH):
+        for q in range(0, n, width_in(table)):
             store(table, both + q, load(table, left + q) + load(table, right + q))
+    return table
 
 
 @inner
-def pull_partial_sums(sums: Sums, d_table: np.ndarray) -> None:
-    """The pullback of `add_partial_sums`."""
-    n_rows, n = len(d_table) - len(sums.left), d_table.shape[1]
+def pull_partial_sums(sums: Sums, d_table: np.ndarray, d_rows: np.ndarray) -> None:
+    """The pullback of `with_partial_sums`, which overwrites `d_rows`."""
+    n_rows, n = d_rows.shape
     for j in range(len(sums.left) - 1, -1, -1):
         both, left, right = (n_rows + j) * n, sums.left[j] * n, sums.right[j] * n
-        for q in range(0, n, WIDTH):
+        for q in range(0, n, width_in(d_table)):
             add_to(d_table, left + q, load(d_table, both + q))
             add_to(d_table, right + q, load(d_table, both + q))
+    copy(d_table, d_rows, d_rows.size)

@@ -42,6 +42,14 @@ def slopes_of(items: np.ndarray) -> np.ndarray:
 
 
 @fast
+def sharpness(slopes: np.ndarray) -> np.ndarray:
+    found = np.empty(len(slopes))
+    for cell in range(len(slopes)):
+        found[cell] = slopes[cell] ** 2 / 4
+    return found
+
+
+@fast
 def scores_of(scores: Scores, slopes: np.ndarray) -> np.ndarray:
     return add_up(scores.right_cells, slopes) if scores.kind == WEIGHTED_SCORE else scores.raw
 
