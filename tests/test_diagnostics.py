@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bayesirt as irt
-from bayesirt.marginal.rules import SharedGrid
+from bayesirt.marginal.shared_grid import SharedGrid
 from bayesirt.sampling import run
 from bayesirt.sampling.diagnostics import convergence
 from bayesirt.sampling.tuned import PARAMETERS

@@ -126,7 +126,7 @@ def test_a_short_fit_warns_and_is_returned(two_pl_fit):
 
 def test_a_grid_that_falls_short_is_replaced(two_pl_fit, monkeypatch):
     tuning = Tuning.of(two_pl_fit.draws.design)
-    monkeypatch.setattr(Tuning, "of", lambda *_: replace(tuning, rule=tuning.rule.on(Grid(1, 3.5))))
+    monkeypatch.setattr(Tuning, "of", lambda *_: replace(tuning, rule=tuning.rule.on(Grid(1, 2.8))))
     fit = fitted(two_pl_fit.model)
     assert "refitted with more nodes" in fit.diagnose().notes[0]
     np.testing.assert_allclose(fit.items()["discrimination"], two_pl_fit.items()["discrimination"], atol=0.03)

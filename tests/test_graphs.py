@@ -12,7 +12,7 @@ from scipy import special
 import bayesirt as irt
 from bayesirt.families.arrays import NUMPY
 from bayesirt.marginal.fast.nodes import Grid
-from bayesirt.marginal.rules import SharedGrid
+from bayesirt.marginal.shared_grid import SharedGrid
 from bayesirt.model import naming
 from bayesirt.model.predictors import log_class_priors
 from bayesirt.sampling import bridge
@@ -194,15 +194,25 @@ def test_the_textbook_graph_can_be_extended_and_predicts():
     assert replicated["posterior_predictive"]["response"].mean() == pytest.approx(table["response"].mean(), abs=0.02)
 
 
-def test_a_coarse_or_short_grid_is_refined():
-    likelihood = SharedGrid.of(irt.two_pl(responses(long_table(30, 60))).design)
-    x = point(likelihood, 0, 0.3)
-    exact = special.logsumexp(
-        by_enumeration(likelihood.design, likelihood.vector.values(x), np.ones(1))[0], axis=(0, 1)
-    ).sum()
-    for poor in (likelihood.on(Grid(0.2, 6)), likelihood.on(Grid(1, 1))):
-        assert abs(poor(x)[0] - exact) > 0.05
-        assert poor.refined(x[None])(x)[0] == pytest.approx(exact, abs=0.01)
+@pytest.mark.parametrize("grid", [Grid(0.2, 6), Grid(1, 1), Grid(size=8)])
+def test_a_coarse_or_short_grid_is_refined(grid):
+    rule = SharedGrid.of(irt.two_pl(responses(long_table(30, 60))).design).lean()
+    vectors = np.array([point(rule, seed, 0.3) for seed in range(6)])
+    exact = [
+        special.logsumexp(by_enumeration(rule.design, rule.vector.values(x), np.ones(1))[0], axis=(0, 1)).sum()
+        for x in vectors
+    ]
+    assert np.std(rule.on(grid).values(vectors) - exact) > 0.02
+    assert np.std(rule.on(grid).refined(vectors).values(vectors) - exact) < 0.006
+
+
+def test_where_rounding_is_the_error_the_sum_is_in_double_precision(monkeypatch):
+    rule = SharedGrid.of(irt.three_pl(responses(long_table(300, 6))).design).lean()
+    vectors = np.array([point(rule, seed, 0.3) for seed in range(6)])
+    assert rule.refined(vectors).is_single
+    for bound in ("MAX_ERROR", "_PLANNED_ERROR"):
+        monkeypatch.setattr(f"bayesirt.marginal.shared_grid.{bound}", 1e-6)
+    assert not rule.refined(vectors).is_single
 
 
 def test_a_graph_is_known_again_on_other_data_but_not_with_another_prior():

@@ -23,7 +23,8 @@ from bayesirt.marginal.fast import lanes
 from bayesirt.marginal.fast.interpolated import MAX_ERROR
 from bayesirt.marginal.fast.nodes import Grid
 from bayesirt.marginal.persons import draw_persons, integrate_persons
-from bayesirt.marginal.rules import SampledPersons, SharedGrid, rule_for
+from bayesirt.marginal.rules import SampledPersons, rule_for
+from bayesirt.marginal.shared_grid import SharedGrid
 from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.predictors import Rows, log_class_priors
 from tests.helpers import long_table, rated, responses, stand_in_fit
@@ -134,6 +135,14 @@ def test_gradients_match_finite_differences(name):
         x = point(likelihood, 1, 0.5)
         numeric = [(likelihood(x + step)[0] - likelihood(x - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(x))]
         np.testing.assert_allclose(likelihood(x)[1], numeric, atol=1e-5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if "fixed persons" not in name])
+@pytest.mark.parametrize("grid", [Grid(1, 9), Grid(size=48)])
+def test_single_precision_gives_what_double_does(name, grid):
+    double = SharedGrid.of(build(name, persons=70)).on(grid)
+    x = point(double, 1, 0.4)
+    np.testing.assert_allclose(np.hstack(replace(double, is_single=True)(x)), np.hstack(double(x)), atol=3e-4)
 
 
 @pytest.mark.parametrize("name", PINNED)
@@ -280,7 +289,7 @@ def test_the_kernels_stay_within_their_arrays(tmp_path):
 from tests.test_kernels import *
 interpolated = irt.rasch(responses(long_table(999, 7)), "age + (1|person)").design
 for design in (build("mixed formats"), build("2pl"), interpolated):
-    rule = SharedGrid.of(design)
+    rule = SharedGrid.of(design).lean()
     assert np.isfinite(rule(point(rule, 0))[0])
 for name in ("formats", "2pl"):
     rule = SampledPersons.of(build(name))

@@ -12,7 +12,8 @@ from bayesirt.families.arrays import NUMPY
 from bayesirt.marginal import own_nodes, points
 from bayesirt.marginal.own_nodes import OwnNodes
 from bayesirt.marginal.persons import draw_persons, integrate_persons
-from bayesirt.marginal.rules import SampledPersons, SharedGrid, rule_for
+from bayesirt.marginal.rules import SampledPersons, rule_for
+from bayesirt.marginal.shared_grid import SharedGrid
 from bayesirt.model import naming
 from bayesirt.model.predictors import abilities, log_class_priors
 from bayesirt.model.values import taken
