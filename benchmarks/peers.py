@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import bayesirt as irt
-from bayesirt.sampling.diagnostics import convergence
+from bayesirt.sampling.convergence import convergence
 
 CHAINS, TUNE, DRAWS = 2, 400, 1000
 

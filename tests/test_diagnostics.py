@@ -5,11 +5,13 @@ from dataclasses import replace
 import arviz as az
 import numpy as np
 import pytest
+import xarray as xr
+from scipy import signal
 
 import bayesirt as irt
 from bayesirt.marginal.shared_grid import SharedGrid
 from bayesirt.sampling import run
-from bayesirt.sampling.diagnostics import convergence
+from bayesirt.sampling.convergence import convergence
 from bayesirt.sampling.tuned import PARAMETERS
 from tests.helpers import fitted, responses
 
@@ -64,3 +66,16 @@ def test_a_run_that_is_only_short_leaves_no_problem(base, monkeypatch):
     fit = fitted(irt.rasch(responses(base)))
     assert fit.diagnose().ok
     assert f"{fit.idata.posterior.sizes['draw']:,} draws" in fit.diagnose().notes[-1]
+
+
+@pytest.mark.parametrize("shape", [(4, 1000), (2, 301), (3, 4), (2, 9), (2, 12), (1, 50)])
+def test_r_hat_and_ess_are_those_of_arviz(shape):
+    noise = np.random.default_rng(0).normal(size=(*shape, 60))
+    steady = [signal.lfilter([1], [1, -memory], noise, axis=1) for memory in (-0.7, 0, 0.9, 1)]
+    apart = noise + np.arange(shape[0])[:, None, None]
+    draws = np.concatenate([*steady, apart, noise.round(), noise > 1.9], axis=2)
+    draws = draws[..., np.ptp(draws, axis=(0, 1)) > 0]
+    array = xr.DataArray(draws, dims=("chain", "draw", "column"))
+    with np.errstate(all="ignore"):
+        expected = az.rhat(array), az.ess(array, method="bulk"), az.ess(array, method="tail", prob=(0.05, 0.95))
+    np.testing.assert_allclose(convergence(draws), np.column_stack(expected), rtol=1e-9)

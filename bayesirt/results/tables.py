@@ -17,7 +17,7 @@ from bayesirt.model.variables import Effects
 from bayesirt.results.draws import Draws
 from bayesirt.results.persons import conditioned
 from bayesirt.results.summaries import describe, labelled
-from bayesirt.sampling.diagnostics import convergence
+from bayesirt.sampling.convergence import convergence
 
 _MAX_SPREAD_GROUPS = 20
 _MAX_ADDED_ELEMENTS = 20

@@ -1,4 +1,4 @@
-"""Convergence checks, computed by ArviZ and put into words."""
+"""Convergence checks, put into words."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special, stats
 
 from bayesirt.errors import listing
 from bayesirt.model import naming
@@ -17,15 +16,13 @@ from bayesirt.model.predictors import mean_discrimination
 from bayesirt.model.quantities import reported
 from bayesirt.model.values import Values
 from bayesirt.sampling.classes import class_problems
+from bayesirt.sampling.convergence import convergence
 from bayesirt.summary import Summarised, Summary
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
 MIN_BFMI = 0.3
 MAX_SATURATED = 0.01  # the share of draws that may reach the largest tree depth
-_TAILS = (0.05, 0.95)  # unless told, ArviZ takes them from its setting for the width of intervals
-_COLUMNS_AT_ONCE = 500
-_DIMS = ("column", "chain", "draw")
 _MOSTLY = 0.95  # the share of its draws from which a chain is taken to be in the mirror image
 
 
@@ -75,32 +72,6 @@ class Diagnosis(Summarised):
         facts = {"verdict": self.verdict, "E-BFMI": f"at least {self.bfmi:.2f}"}
         lists = {"problems": self.problems, "notes": self.notes}
         return Summary("Diagnostics", facts | {name: "\n".join(lines) for name, lines in lists.items() if lines})
-
-
-def _normal_scores(array: np.ndarray) -> np.ndarray:
-    """Of the ranks within each ``[column, ...]``, as Vehtari and others (2021) define them."""
-    size = array[0].size
-    of_twice_the_rank = special.ndtri((np.arange(2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))  # ties give halves
-    ranks = stats.rankdata(array.reshape(len(array), size), axis=1)
-    return np.append(of_twice_the_rank, np.nan)[np.nan_to_num(2 * ranks, nan=-1).astype(int)].reshape(array.shape)
-
-
-def convergence(draws: np.ndarray) -> pd.DataFrame:
-    """R-hat and ESS for each column of ``[chain, draw, column]``; blank where it is constant."""
-    table = pd.DataFrame(np.nan, range(draws.shape[2]), ["r_hat", "ess_bulk", "ess_tail"])
-    varying = np.flatnonzero(np.ptp(draws, axis=(0, 1)) > 0) if draws.shape[1] >= 4 else np.zeros(0, dtype=int)
-    for start in range(0, len(varying), _COLUMNS_AT_ONCE):
-        columns = varying[start : start + _COLUMNS_AT_ONCE]
-        array = np.moveaxis(draws[..., columns], 2, 0).copy()
-        # ArviZ's default methods would rank each column three times, which is half their time.
-        halves = np.concatenate([array[..., : array.shape[2] // 2], array[..., -(array.shape[2] // 2) :]], axis=2)
-        folded = np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True))
-        plain, bulk, tails = (xr.DataArray(its, dims=_DIMS) for its in (array, *map(_normal_scores, (halves, folded))))
-        with np.errstate(all="ignore"):
-            r_hat = np.fmax(azs.rhat(bulk, method="split"), azs.rhat(tails, method="split"))
-            found = r_hat, azs.ess(bulk, method="mean"), azs.ess(plain, method="tail", prob=_TAILS)
-        table.loc[columns] = np.column_stack(found)
-    return table
 
 
 def parameter_draws(
