@@ -66,6 +66,19 @@ def with_covariate_by_response() -> irt.Model:
     return irt.two_pl(irt.Responses.from_long(answered(rng, rows)), easiness="x + (1|item)")
 
 
+def half_guessed() -> irt.Model:
+    rng = np.random.default_rng(0)
+    table = answered(rng, crossed(persons(rng, 1500), items(rng, 36, has_slopes=True)))
+    table["response"] |= rng.random(len(table)) < 0.25 * (table["item"] % 2)
+    return irt.three_pl(irt.Responses.from_long(table))
+
+
+def hundred_categories() -> irt.Model:
+    rng = np.random.default_rng(0)
+    table = answered(rng, crossed(persons(rng, 150), items(rng, 3, has_slopes=True)), tuple(np.linspace(3, -3, 99)))
+    return irt.graded(irt.Responses.from_long(table, scores=range(100)))
+
+
 SPEED = {
     "model_4": model_4,
     "2pl": lambda: simulated(irt.two_pl, 2000, 40),
@@ -80,6 +93,15 @@ TRAITS = {
     "timss_domains": lambda: irt.two_pl(real_data("timss2011_math.csv.gz"), "(0 + content|person)"),
     "testlets": with_testlets,
     "by_response": with_covariate_by_response,
+}
+# Shapes that are hard for a sampler or for a grid.
+AWKWARD = {
+    "timss_3pl": lambda: irt.three_pl(real_data("timss2011_math.csv.gz")),
+    "half_guessed": half_guessed,
+    "2pl_30x600": lambda: simulated(irt.two_pl, 30, 600),
+    "2pl_12x200": lambda: simulated(irt.two_pl, 12, 200),
+    "rasch_70x800": lambda: simulated(irt.rasch, 70, 800),
+    "100_categories": hundred_categories,
 }
 SCALE = {
     "schools_1k": lambda: with_schools(1000),

@@ -9,6 +9,7 @@ from scipy import optimize
 from bayesirt.families.base import DISCRIMINATION
 from bayesirt.marginal.rule import Rule
 from bayesirt.marginal.vector import log_sd_name, slant_name
+from bayesirt.model.design import Design
 from bayesirt.model.loadings import DIRECTION
 from bayesirt.model.predictors import mean_discrimination
 from bayesirt.model.priors import Prior
@@ -77,8 +78,7 @@ class Surface:
     prior_mean: np.ndarray
     prior_sd: np.ndarray
     curvature: np.ndarray  # the diagonal of the likelihood's, roughly
-    # Explicit persons are nudged a posterior SD each way, in place of averaging over them. At their bare
-    # modes they would be too alike, and the discriminations would grow without bound.
+    # Some effects are nudged a posterior SD each way, in place of averaging over them. See `_is_nudged`.
     nudge: np.ndarray | None = None
 
     @property
@@ -203,15 +203,26 @@ def _start_slopes(rule: Rule, prior_mean: np.ndarray, start: np.ndarray) -> None
     start[places.get(DIRECTION, [])] = 0.5
 
 
+def _is_nudged(block: Block, design: Design) -> bool:
+    """Whether some effects are so many that a mode which ignores their uncertainty would run away.
+
+    Sampled persons would be too alike, and the discriminations would grow without bound. Items that outnumber the
+    persons would push those all to one side, where tiny differences in slope can do the work of easiness.
+    """
+    if block.effects is None:
+        return False
+    return block.effects.personal or (design.has_item_slopes and len(block.index) > len(design.data.persons))
+
+
 def _settled(surface: Surface, blocks: list[Block], rng: np.random.Generator) -> Surface:
     """Alternate between the mode and the effects' SDs."""
-    personal = np.zeros(len(surface.x))
+    signs = np.zeros(len(surface.x))
     for block in blocks:
-        if block.effects is not None and block.effects.personal:
-            personal[block.index] = rng.choice([-1.0, 1.0], len(block.index))
+        if _is_nudged(block, surface.rule.design):
+            signs[block.index] = rng.choice([-1.0, 1.0], len(block.index))
     for _ in range(_ROUNDS):
         surface = surface.adapted().probed(blocks, rng)
-        surface = replace(surface, nudge=personal * surface.scale if personal.any() else None).climbed()
+        surface = replace(surface, nudge=signs * surface.scale if signs.any() else None).climbed()
         sd = surface.prior_sd.copy()
         for block in blocks:
             if block.effects is not None and isinstance(block.prior, Prior):
