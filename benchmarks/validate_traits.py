@@ -4,7 +4,6 @@ python -m benchmarks.validate_traits [references | sampled]
 """
 
 import time
-from unittest import mock
 
 import arviz_stats as azs
 import numpy as np
@@ -83,8 +82,7 @@ def sampled() -> None:
     for name, make in CASES.items():
         model = make()
         integrated = model.fit(seed=1, progressbar=False)
-        with mock.patch("bayesirt.sampling.run.obstacle_to_integration", return_value="this check asks for it"):
-            explicit = model.fit(seed=2, draws=5000, target_accept=0.95, progressbar=False)
+        explicit = model.fit(path="explicit", seed=2, draws=5000, target_accept=0.95, progressbar=False)
         (ours, error), (theirs, other_error) = moments(integrated), moments(explicit)
         apart = (ours - theirs) / np.hypot(error, other_error)
         limit = stats.norm.isf(0.005 / len(apart))  # which the largest passes by chance one time in a hundred

@@ -12,11 +12,15 @@ from scipy import special
 import bayesirt as irt
 from bayesirt.families.arrays import NUMPY
 from bayesirt.marginal.fast.nodes import Grid
+from bayesirt.marginal.own_nodes import OwnNodes
+from bayesirt.marginal.rules import SampledPersons, quickest_rule, reason_to_sample
 from bayesirt.marginal.shared_grid import SharedGrid
 from bayesirt.model import naming
 from bayesirt.model.predictors import log_class_priors
 from bayesirt.sampling import bridge
 from bayesirt.sampling.tuned import PARAMETERS, Tuning, tuned_graph
+from bayesirt.sampling.whitening.mode import find_modes
+from benchmarks import workloads
 from tests.helpers import long_table, rated, responses, stand_in_fit
 from tests.test_kernels import by_enumeration, observed, point
 from tests.test_own_nodes import on_product_grid, several
@@ -222,3 +226,39 @@ def test_a_graph_is_known_again_on_other_data_but_not_with_another_prior():
 
     assert structure(1) == structure(2)
     assert structure(1) != structure(1, priors={"sd": irt.Prior("Exponential", lam=1)})
+
+
+@pytest.mark.parametrize(
+    ("builder", "shape", "rule"),
+    [
+        (irt.rasch, (300, 20), SharedGrid),
+        (irt.rasch, (20, 500), SampledPersons),
+        (irt.two_pl, (20, 500), SharedGrid),
+        (irt.graded, (300, 10), SharedGrid),
+        (irt.graded, (20, 150), OwnNodes),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::bayesirt.DataWarning")
+def test_the_rule_follows_the_cost(builder, shape, rule):
+    table = long_table(*shape)
+    design = builder(responses(rated(table) if builder is irt.graded else table)).design
+    assert type(quickest_rule(design, reason_to_sample(design) is not None)) is rule
+
+
+def test_a_path_that_a_model_cannot_take_is_refused(base):
+    rasch = irt.rasch(responses(base))
+    for model, keywords, message in [
+        (rasch, {"path": "quick"}, "must be one of"),
+        (rasch, {"path": "explicit", "integrate": False}, "cannot go with"),
+        (irt.mixture(rasch), {"path": "explicit"}, "no explicit path"),
+        (rasch.update(ability="0 + person", easiness="0 + (1|item)"), {"path": "integrated"}, "cannot be integrated"),
+    ]:
+        with pytest.raises(irt.ModelError, match=message):
+            model.fit(**keywords)
+
+
+@pytest.mark.filterwarnings("ignore::bayesirt.DataWarning")
+@pytest.mark.parametrize("name", ["2pl_30x600", "100_categories"])
+def test_the_mode_of_an_awkward_shape_is_near_the_truth(name):
+    (mode,) = find_modes(quickest_rule(workloads.AWKWARD[name]().design))
+    assert np.abs([mode.values[f"{part}_coef"].item() for part in ("easiness", "discrimination")]).max() < 1

@@ -181,6 +181,7 @@ class Model(Summarised):
         cores: int | None = None,
         target_accept: float | None = None,
         sampler: str = "nutpie",
+        path: str | None = None,
         integrate: bool = True,
         progressbar: bool = True,
     ) -> Fit:
@@ -199,8 +200,11 @@ class Model(Summarised):
             As in `pymc.sample`.
         sampler : {"nutpie", "pymc", "numpyro"}
             NumPyro needs the `numpyro` extra, and runs on whatever device JAX has.
+        path : {"integrated", "explicit", "textbook"}, optional
+            Whether the persons are integrated out, sampled, or sampled in the far slower textbook graph. All have the
+            same posterior, and by default the fit takes the one that it expects to be quickest.
         integrate : bool
-            False samples the textbook graph, which has the same posterior and is far slower.
+            False is the same as ``path="textbook"``.
         progressbar : bool
 
         Returns
@@ -208,7 +212,7 @@ class Model(Summarised):
         Fit
             Also where the diagnostics fail, with a `ConvergenceWarning`, and after Ctrl-C, with the draws so far.
         """
-        request = Request(draws, tune, chains, cores, target_accept, sampler, integrate, progressbar, seed)
+        request = Request(draws, tune, chains, cores, target_accept, sampler, integrate, progressbar, seed, path)
         design, drift = with_anchors_checked(self._answered(), cores)
         sampled = run(design, request, self.extension)
         return self._fit_of(Draws.of(design, sampled._replace(record=replace(sampled.record, drift=drift))))

@@ -1,5 +1,6 @@
 """What a family is made of. It knows nothing of persons, of formulas or of how an integral is taken."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -90,9 +91,13 @@ class Series:
 
     name: str  # they are `name_1`, `name_2`, ...
     description: str
-    prior_sd: float  # of a normal about 0
+    prior_sd: float  # of a normal about `prior_mean`
     follows: str = EASINESS.name  # the parameter with which it is shared, or not, by latent classes
     is_common: bool = False  # to all items with as many categories
+    max_total: float | None = None  # for logs: the most that an item's members add up to, at their prior medians
+
+    def prior_mean(self, categories: int) -> float:
+        return 0.0 if self.max_total is None else min(0.0, math.log(self.max_total / (categories - 2)))
 
     def members(self, categories: int) -> list[str]:
         return [f"{self.name}_{k}" for k in range(1, categories - 1)]

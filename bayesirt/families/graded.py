@@ -5,7 +5,8 @@ from typing import Any
 from bayesirt.families.base import DISCRIMINATION, LOG, Item, Series
 from bayesirt.families.steps import Ordinal
 
-LOG_GAPS = Series("gap", "log gap between steps", prior_sd=1.0)
+# Dozens of gaps of 1 would span far more logits than any item does, and would drag its slope up to match.
+LOG_GAPS = Series("gap", "log gap between steps", prior_sd=1.0, max_total=10.0)
 
 
 class Graded(Ordinal):

@@ -41,14 +41,6 @@ class Cells:
     def n_person_cells(self) -> int:
         return len(self.persons["mean"].offset)
 
-    @property
-    def sufficient_score(self) -> int:
-        """Which score, if any, holds all that a person's right answers say of their ability."""
-        items, slopes = self.design.items, self.design.items.parameters.get("discrimination")
-        if self.design.classes > 1 or not all(family.has_sufficient_score for family in items.families):
-            return NO_SCORE
-        return RAW_SCORE if slopes is None else WEIGHTED_SCORE if slopes.link is LOG else NO_SCORE
-
     @cached_property
     def tapes(self) -> Tapes:
         item = self.design.data.item[first_rows(self.item_cell, self.n_item_cells)]
@@ -76,6 +68,14 @@ class Cells:
             for name, linear in linears.items():
                 columns[name][...] = evaluate(linear, values)
         return flat, items, persons
+
+
+def sufficient_score(design: Design) -> int:
+    """Which score, if any, holds all that a person's right answers say of their ability."""
+    slopes = design.items.parameters.get("discrimination")
+    if design.classes > 1 or not all(family.has_sufficient_score for family in design.items.families):
+        return NO_SCORE
+    return RAW_SCORE if slopes is None else WEIGHTED_SCORE if slopes.link is LOG else NO_SCORE
 
 
 def rows_of(item_cell: np.ndarray, n_item_cells: int, scores: np.ndarray) -> tuple[np.ndarray, Rows]:

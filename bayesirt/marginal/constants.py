@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesirt.data.labels import combine, distinct_sets
-from bayesirt.marginal.cells import Cells, rows_of
+from bayesirt.marginal.cells import Cells, rows_of, sufficient_score
 from bayesirt.marginal.fast.at_points import AtPoints, Responses
 from bayesirt.marginal.fast.nodes import Grid
 from bayesirt.marginal.fast.on_grid import OnGrid
@@ -21,7 +21,7 @@ _NO_SCORES = Scores(NO_SCORE, _NOTHING, _NO_SUMS, _NOTHING, np.zeros(0, RUN))
 def on_grid(cells: Cells, vector: Vector | None, grid: Grid, shortcuts: bool = True) -> tuple[OnGrid, np.ndarray]:
     """The constants for integrated persons, and each person's unit."""
     data, n_persons = cells.design.data, len(cells.design.data.persons)
-    kind = cells.sufficient_score if shortcuts else NO_SCORE
+    kind = sufficient_score(cells.design) if shortcuts else NO_SCORE
     # With a sufficient score every response has the row of a wrong answer.
     row, rows = rows_of(cells.item_cell, cells.n_item_cells, data.score * (kind == NO_SCORE))
     right = _NOTHING if kind == NO_SCORE else np.flatnonzero(data.score > 0)
@@ -65,7 +65,7 @@ def at_points(cells: Cells, vector: Vector | None, source: np.ndarray, shortcuts
         rows, np.concatenate([[0], np.cumsum(np.bincount(row))]), source[np.argsort(row, kind="stable")]
     )
     constants = AtPoints(cells.layout(vector), cells.tapes, responses, _NO_SCORES)
-    if not shortcuts or cells.sufficient_score != RAW_SCORE:
+    if not shortcuts or sufficient_score(cells.design) != RAW_SCORE:
         return constants
     order = np.lexsort((source, cells.item_cell))
     item, person = cells.item_cell[order], source[order]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesirt.marginal import points
+from bayesirt.marginal import points, shared_grid
 from bayesirt.marginal.cells import linear_map
 from bayesirt.marginal.fast import own_nodes
 from bayesirt.marginal.fast.boundary import pack
@@ -89,7 +89,12 @@ class OwnNodes(Rule):
 
     @property
     def is_clearly_accurate(self) -> bool:
-        return self.error <= _CLEAR_ERROR
+        return self.error <= _CLEAR_ERROR * self._strictness
+
+    @property
+    def _strictness(self) -> float:
+        """The factor on every bound. One effect is held to that of the shared grid, which these nodes may replace."""
+        return shared_grid.MAX_ERROR / MAX_ERROR if self.constants.tiles.max_slots == 1 else 1.0
 
     def _inputs(self, x: np.ndarray) -> np.ndarray:
         return own_nodes.inputs_at(own_nodes.linear_at(x, self.packed), self.packed)[0]
@@ -133,9 +138,9 @@ class OwnNodes(Rule):
                 if (finer := _finer_than(n_nodes)) not in references:
                     references[finer] = self.on(finer).values(vectors)
                 rule = self.on(n_nodes)
-                if (error := error_sd(rule.values(vectors), references[finer])) <= _PLANNED_ERROR:
+                if (error := error_sd(rule.values(vectors), references[finer])) <= _PLANNED_ERROR * self._strictness:
                     return replace(rule, error=error)
-                if error <= (MAX_ERROR if best is None else best.error):
+                if error <= (MAX_ERROR * self._strictness if best is None else best.error):
                     best = replace(rule, error=error)
         return best
 
@@ -154,7 +159,7 @@ class OwnNodes(Rule):
 
     def refined(self, vectors: np.ndarray) -> "OwnNodes | None":
         reference = self.on(_finer_than(self.n_nodes)).values(vectors)
-        if (error := error_sd(self.values(vectors), reference)) <= MAX_ERROR:
+        if (error := error_sd(self.values(vectors), reference)) <= MAX_ERROR * self._strictness:
             return replace(self, error=error)
         return self.chosen_at(vectors, above=self.n_nodes)
 

@@ -61,10 +61,6 @@ class Rule:
     def values(self, vectors: np.ndarray) -> np.ndarray:
         return np.array([self(x)[0] for x in vectors])
 
-    def lean(self) -> Self:
-        """One for our own sampler, which need only be accurate enough over this posterior."""
-        return self
-
     def plausible(self, draw: Callable[[int], np.ndarray], n: int) -> np.ndarray:
         """So many rough draws. The least likely may lie where the posterior never goes, and outweigh all the rest."""
         vectors = draw(n + round(_WILD_SHARE * n))

@@ -2,6 +2,7 @@
 
 from bayesirt.marginal import constants
 from bayesirt.marginal.cells import count_item_cells, sampled_cells
+from bayesirt.marginal.costs import costs_of
 from bayesirt.marginal.fast import at_points
 from bayesirt.marginal.loads import obstacle_to_tiling, ranks_of_levels
 from bayesirt.marginal.own_nodes import OwnNodes
@@ -16,6 +17,8 @@ MAX_TEST_LENGTH = 1000
 MAX_EFFECTS = 24
 # With fewer responses than this to a cell, a table costs more than it saves.
 MIN_RESPONSES_PER_CELL = 8
+# The shared grid mixes best and needs no pilot run, so another rule must be this much cheaper.
+_MIN_GAIN = 1.5
 
 
 class SampledPersons(Rule):
@@ -50,8 +53,24 @@ def obstacle_to_integration(design: Design) -> str | None:
     return obstacle_to_tiling(design)
 
 
+def reason_to_sample(design: Design) -> str | None:
+    """Why a fit samples the persons by default, or None."""
+    if (obstacle := obstacle_to_integration(design)) or not suits_shared_grid(design):
+        return obstacle
+    costs = costs_of(design)
+    return "that is quicker for so long a test" if _MIN_GAIN * costs.sampled < costs.shared_grid else None
+
+
 def rule_for(design: Design, needs_persons: bool = False) -> Rule:
-    """The cheapest rule. With `needs_persons`, the persons' effects are sampled in any case."""
+    """One that is accurate far and wide. With `needs_persons`, the persons' effects are sampled in any case."""
     if needs_persons or obstacle_to_integration(design):
         return SampledPersons.of(design)
     return SharedGrid.of(design) if suits_shared_grid(design) else OwnNodes.of(design)
+
+
+def quickest_rule(design: Design, needs_persons: bool = False) -> Rule:
+    """The same for our own sampler, which need only be accurate over the posterior."""
+    if needs_persons or obstacle_to_integration(design) or not suits_shared_grid(design):
+        return rule_for(design, needs_persons)
+    costs = costs_of(design)
+    return OwnNodes.of(design) if _MIN_GAIN * costs.own_nodes < costs.shared_grid else SharedGrid.of(design).lean()

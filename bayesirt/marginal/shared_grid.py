@@ -31,7 +31,7 @@ class SharedGrid(Rule):
     """Each person's one effect, and their class, are integrated out."""
 
     constants: on_grid.OnGrid
-    is_lean: bool = False  # whether the grid may have just the nodes that this posterior needs
+    is_lean: bool = False
 
     @classmethod
     def of(cls, design: Design, shortcuts: bool = True) -> "SharedGrid":
@@ -50,6 +50,7 @@ class SharedGrid(Rule):
         return replace(self, constants=self.constants._replace(grid=grid))
 
     def lean(self) -> "SharedGrid":
+        """In the precision that is quicker, and free to have just the nodes that the posterior needs."""
         n_units, has_score = np.diff(self.constants.units.pattern_starts), self.constants.scores.kind != NO_SCORE
         n_apart = n_units[n_units < _UNITS_TO_INTERPOLATE].sum() if self.constants.may_interpolate else n_units.sum()
         return replace(self, is_lean=True, is_single=bool(not has_score or n_apart > _FEW_UNITS))

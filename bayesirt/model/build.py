@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from bayesirt.data.labels import first_rows
 from bayesirt.data.responses import Responses
 from bayesirt.errors import ModelError, listing
 from bayesirt.families.base import LOG
@@ -245,8 +246,14 @@ class _Builder:
                 slots, distinct = pd.factorize(sizes, sort=True)
                 labels = pd.Index([f"{size} categories" for size in distinct])
             grouping = Grouping(("item",), labels, pd.DataFrame({"item": sizes.index}), slots)
-            prior = Prior("Normal", sigma=self.spec.defaults.series.get(series.description, series.prior_sd))
-            self.add_plain(name, name, labels, prior, self.class_role(series.follows), grouping)
+            series = replace(series, **self.spec.defaults.series.get(series.description, {}))
+            by_size = {}
+            for size in sizes.unique():
+                default = Prior("Normal", mu=series.prior_mean(size), sigma=series.prior_sd)
+                by_size[size] = self.book.choose(name, "coef", default, f"{size} categories")
+            priors = [by_size[size] for size in sizes.iloc[first_rows(slots, len(labels))]]
+            variable = Coefficients.plain(name, labels, priors, self.class_role(series.follows))
+            self.add(name, variable, lookup_term(name, self.data, grouping))
 
     def add_directions(self) -> None:
         loadings = self.stated.loadings

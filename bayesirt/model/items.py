@@ -9,7 +9,17 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.families.arrays import Backend
-from bayesirt.families.base import DISCRIMINATION, EASINESS, EITHER_SIGN, IDENTITY, Family, Item, Parameter, Series
+from bayesirt.families.base import (
+    DISCRIMINATION,
+    EASINESS,
+    EITHER_SIGN,
+    IDENTITY,
+    LOGIT,
+    Family,
+    Item,
+    Parameter,
+    Series,
+)
 from bayesirt.formula.encoding import positions
 
 
@@ -74,6 +84,10 @@ class Items:
     def has_signed_slopes(self) -> bool:
         """Whether discriminations may be negative, so that the responses do not say which way ability runs."""
         return DISCRIMINATION.name in self.parameters and self.parameters[DISCRIMINATION.name].link is IDENTITY
+
+    @property
+    def asymptotes(self) -> list[Parameter]:
+        return [parameter for parameter in self.parameters.values() if parameter.link is LOGIT]
 
     @property
     def predictors(self) -> list[str]:

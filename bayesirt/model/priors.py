@@ -128,7 +128,7 @@ class Defaults:
     fixed_person: Prior
     class_mean: Prior
     later_sd: Prior | None = None  # of the persons on a later occasion, if not as any other SD of theirs
-    series: Mapping[str, float] = field(default_factory=dict)  # prior SDs, by the series' description
+    series: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # fields of each, by its description
     recorded: Mapping[str, Prior] = field(default_factory=dict)  # by `PriorBook.resolved`; they come first
 
 

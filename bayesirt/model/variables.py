@@ -44,11 +44,14 @@ class Coefficients:
     classes: ClassRole = "shared"
 
     @classmethod
-    def plain(cls, name: str, labels: pd.Index, prior: Prior, classes: ClassRole = "shared") -> "Coefficients":
-        """Parameters that belong to no formula, one for each label, all with the same prior."""
+    def plain(
+        cls, name: str, labels: pd.Index, prior: Prior | list[Prior], classes: ClassRole = "shared"
+    ) -> "Coefficients":
+        """Parameters that belong to no formula, one for each label, with one prior for all or one for each."""
         size = len(labels)
         basis, units, constant = sparse.eye_array(size, format="csr"), np.ones(size), np.zeros(size, bool)
-        return cls(name, name, f"{name}_level", labels, (prior,) * size, basis, units, constant, classes)
+        priors = tuple(prior) if isinstance(prior, list) else (prior,) * size
+        return cls(name, name, f"{name}_level", labels, priors, basis, units, constant, classes)
 
     @property
     def size(self) -> int:

@@ -101,7 +101,7 @@ def with_items_by_group(design: Design, by: str) -> Design:
     if formulas != base.spec.formulas:
         base = build_design(replace(base.spec, formulas=formulas), base.data, is_derived=True)
     sds = _fixed_sds(base, {"item", by}, _GROUP_SDS)
-    if any(its.link is LOGIT and base.predictors[name].terms for name, its in base.items.parameters.items()):
+    if any(base.predictors[asymptote.name].terms for asymptote in base.items.asymptotes):
         sds |= _fixed_sds(base, {"item"}, _ITEM_SDS)
     priors = {key: prior for key, prior in base.spec.priors.items() if key.partition("[")[0] not in sds} | sds
     return base if priors == base.spec.priors else build_design(replace(base.spec, priors=priors), base.data)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesirt.data.responses import describe
 from bayesirt.errors import listing
-from bayesirt.marginal.rules import obstacle_to_integration
+from bayesirt.marginal.rules import reason_to_sample
 from bayesirt.model.anchor_errors import OWN_ERROR, SHARED_ERROR
 from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
@@ -132,7 +132,7 @@ def model_facts(design: Design) -> dict[str, str]:
 
 
 def planned_path(design: Design, needs_persons: bool) -> str:
-    obstacle = "the added variables depend on the persons" if needs_persons else obstacle_to_integration(design)
+    obstacle = "the added variables depend on the persons" if needs_persons else reason_to_sample(design)
     sampled = "explicit" if design.latent.loadings is None else "textbook"
     return f"{sampled} ({obstacle})" if obstacle else "integrated (each person is integrated out)"
 

@@ -7,7 +7,6 @@ import pandas as pd
 from scipy import special
 
 from bayesirt.errors import ModelError, listing
-from bayesirt.families.base import LOGIT
 from bayesirt.formula.terms import Predictor
 from bayesirt.model.anchor_errors import OWN_ERROR, SHARED_ERROR
 from bayesirt.model.build import build_design
@@ -102,7 +101,7 @@ def _given_draws(design: Design, n_samples: int) -> Lines:
 
     # The new calibration takes the asymptotes as given, and so repeats the part of the old error that came from them.
     linear = {name: drawn(name) for name in dict.fromkeys([*design.items.parameters, "discrimination"])}
-    for asymptote in (name for name, parameter in design.items.parameters.items() if parameter.link is LOGIT):
+    for asymptote in (parameter.name for parameter in design.items.asymptotes):
         linear = {name: less_regression(values, linear[asymptote]) for name, values in linear.items()}
     return Lines(discrimination_from(design, linear["discrimination"]), linear["easiness"])
 

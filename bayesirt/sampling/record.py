@@ -16,6 +16,7 @@ from bayesirt.sampling.samplers import SAMPLERS, Settings
 
 DRAWS = 1000
 TARGET_ACCEPTS = (0.8, 0.95, 0.99)
+PATHS = ("integrated", "explicit", "textbook")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Request:
     integrate: bool = True
     progressbar: bool = True
     seed: int | None = None
+    path: str | None = None
 
     def __post_init__(self) -> None:
         for name, lowest in (("draws", 1), ("tune", 1), ("chains", 1), ("cores", 1), ("seed", 0)):
@@ -40,10 +42,18 @@ class Request:
         accept: Any = self.target_accept
         if accept is not None and not (isinstance(accept, Real) and 0 < float(accept) < 1):
             raise ModelError(f"target_accept must lie between 0 and 1, not {accept!r}.")
+        if self.path not in (None, *PATHS):
+            raise ModelError(f"path must be one of {', '.join(PATHS)}, not {self.path!r}.")
+        if not self.integrate and self.path not in (None, "textbook"):
+            raise ModelError(f"integrate=False means the textbook path, so it cannot go with path={self.path!r}.")
         if self.sampler not in SAMPLERS:
             raise ModelError(f"sampler must be one of {', '.join(SAMPLERS)}, not {self.sampler!r}.")
         if self.sampler == "numpyro" and find_spec("numpyro") is None:
             raise ModelError("sampler='numpyro' needs the `numpyro` extra: pip install numpyro")
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.integrate and self.path != "textbook"
 
     @property
     def options(self) -> dict[str, Any]:
@@ -54,7 +64,7 @@ class Request:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return Settings(
             draws=int(self.draws or DRAWS),
-            tune=int(self.tune or (300 if self.integrate and self.sampler == "nutpie" else 1000)),
+            tune=int(self.tune or (300 if self.is_tuned and self.sampler == "nutpie" else 1000)),
             chains=int(self.chains),
             cores=int(self.cores or min(self.chains, cores)),
             target_accept=self.target_accept or TARGET_ACCEPTS[0],

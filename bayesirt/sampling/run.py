@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from bayesirt.errors import ModelError
 from bayesirt.marginal.own_nodes import OwnNodes
 from bayesirt.marginal.rule import Rule
-from bayesirt.marginal.rules import obstacle_to_integration
+from bayesirt.marginal.rules import obstacle_to_integration, reason_to_sample
 from bayesirt.marginal.vector import Vector
 from bayesirt.model import naming
 from bayesirt.model.design import Design
@@ -38,6 +38,7 @@ MAX_RUNS = 5  # beside those that only a better integral calls for, of which the
 _COPIES = 4
 _UNFINISHED = "The fit is unfinished: it was interrupted, and holds only the draws so far. Fit it again."
 _MIN_PILOTED = 2000  # iterations of all chains, below which a pilot would cost more than it saves
+_ASKED_FOR = "it was asked for"
 _NO_RULE = "no affordable number of nodes would integrate them accurately"
 
 
@@ -115,9 +116,9 @@ def _finer_rule(run: _Run, request: Request) -> Plan | None:
 
 
 def _plan(design: Design, request: Request, needs_persons: bool) -> Plan:
-    _require_memory(design, request.integrate and not needs_persons, request.first_settings())
-    tuning = Tuning.of(design, needs_persons) if request.integrate else None
-    settings = replace(request, integrate=tuning is not None).first_settings()
+    _require_memory(design, request.is_tuned and not needs_persons, request.first_settings())
+    tuning = Tuning.of(design, needs_persons) if request.is_tuned else None
+    settings = (replace(request, path="textbook") if tuning is None else request).first_settings()
     _require_memory(design, tuning is not None and tuning.rule.vector.is_integrated, settings)
     return Plan(tuning, settings)
 
@@ -177,12 +178,20 @@ class _Fitting:
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
 
-    @property
+    @cached_property
     def obstacle(self) -> str | None:
         """Why the persons are sampled, if they are."""
         if self.extension is not None and self.extension.depends_on == "persons":
             return "the added variables depend on the persons"
-        return obstacle_to_integration(self.design)
+        if self.request.path == "explicit":
+            return _ASKED_FOR
+        return (obstacle_to_integration if self.request.path == "integrated" else reason_to_sample)(self.design)
+
+    def require_path(self) -> None:
+        if self.request.path == "integrated" and self.obstacle:
+            raise ModelError(f"The persons cannot be integrated out, since {self.obstacle}. Leave path unset.")
+        if self.request.path == "explicit" and (self.design.classes > 1 or self.design.latent.loadings is not None):
+            raise ModelError("Mixtures and items on several traits have no explicit path. Give path='textbook'.")
 
     def run(self, plan: Plan) -> _Run:
         design, keep = self.design, list(naming.variable_dims(self.design))
@@ -227,6 +236,7 @@ class _Fitting:
         return _smaller_steps(run, self.request) or _more_draws(run)
 
     def sample(self) -> None:
+        self.require_path()
         self.last = self.run(self.piloted(_plan(self.design, self.request, self.obstacle is not None)))
         while plan := self.remedy(self.last):
             self.notes.append(plan.reason)
@@ -253,7 +263,7 @@ class _Fitting:
             path, reason = ("integrated", rule.description) if rule.vector.is_integrated else ("explicit", reason)
         record = Record(
             path=path,
-            reason=reason if self.request.integrate else "integrate=False",
+            reason=reason if self.request.is_tuned else _ASKED_FOR,
             seed=self.seed,
             sampler=settings.sampler,
             tune=settings.tune,

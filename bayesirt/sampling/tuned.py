@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 from bayesirt.marginal import ops
 from bayesirt.marginal.fast.boundary import Floats, Packed, pack
 from bayesirt.marginal.rule import Rule
-from bayesirt.marginal.rules import obstacle_to_integration, rule_for
+from bayesirt.marginal.rules import obstacle_to_integration, quickest_rule, rule_for
 from bayesirt.marginal.vector import Vector, slants_of
 from bayesirt.model import naming
 from bayesirt.model.design import Design
@@ -71,8 +71,7 @@ class Tuning:
         require_double_precision()
         if design.latent.loadings is not None and (needs_persons or obstacle_to_integration(design)):
             return None
-        first = rule_for(design, needs_persons)
-        surface, *rivals = find_modes(first if is_exported else first.lean())
+        surface, *rivals = find_modes((rule_for if is_exported else quickest_rule)(design, needs_persons))
         blocks = blocks_of(surface.rule)
         straight = straightened(surface, [block for block in blocks if block.effects or not is_exported])
         whitening = factorise(surface, blocks) if straight is None else factorise(straight, straight.blocks)

@@ -28,7 +28,7 @@ DEFAULTS = Defaults(
     fixed_person=Prior("Normal", mu=0, sigma=3),
     class_mean=Prior("Normal", mu=0, sigma=1.5),
     later_sd=Prior("Constant", value=1),
-    series={"log gap between steps": 1.0, "gap between steps": 3.0},
+    series={"log gap between steps": {"prior_sd": 1.0, "max_total": None}, "gap between steps": {"prior_sd": 3.0}},
 )
 _FORMULAS = ("ability", "easiness", "discrimination", "guessing", "spread", "membership")
 _ORDINAL = ("graded", "partial_credit", "rating_scale")

@@ -10,14 +10,14 @@ import numpy as np
 
 from bayesirt.compiling import fast
 from bayesirt.marginal.fast.boundary import Floats
-from bayesirt.marginal.fast.lanes import WIDTH, exp, load, log, repeated, store, sum_of
+from bayesirt.marginal.fast.lanes import WIDTH, add_to, aligned_zeros, counting, exp, load, log, repeated, store, sum_of
 from bayesirt.marginal.fast.machine import softplus_and_slope
 from bayesirt.marginal.fast.sums import Sums, add_up, hand_down
 from bayesirt.marginal.fast.tables import DISCRIMINATION, EASINESS, SHIFT
 
-u64 = np.uint64
 NO_SCORE, RAW_SCORE, WEIGHTED_SCORE = range(3)
-MAX_LOGIT = 250.0  # for `sum_runs`; beyond it a product of odds could overflow
+# `sum_runs` takes logits up to this, so that it can multiply so many factors in each lane before it needs a log.
+MAX_LOGIT, _FACTORS = 20.0, 16
 
 # Consecutive person cells that all answered one item cell.
 RUN = np.dtype([("item_cell", "i4"), ("start", "i4"), ("stop", "i4")])
@@ -104,20 +104,28 @@ def sum_runs(
     ``exp(ability + easiness)`` is a product of two numbers that are computed once, so the inner loop neither gathers
     nor exponentiates.
     """
-    odds, value = np.empty(len(ability)), 0.0
+    both, value = aligned_zeros(2, len(ability) + WIDTH, np.float64), 0.0
+    odds, expected = both[0], both[1]
     for cell, n_right in enumerate(scores.raw):
-        odds[cell], d_ability[cell] = exp(ability[cell]), n_right
+        odds[cell] = exp(ability[cell])
         value += n_right * ability[cell]
     for cell, n_right in enumerate(scores.n_right):
         d_easiness[cell] = n_right
         value += n_right * easiness[cell]
+    logs = repeated(0.0)
     for run in scores.runs:
-        item_odds, expected = exp(easiness[run.item_cell]), 0.0
-        for cell in range(u64(run.start), u64(run.stop)):
-            total = 1 + item_odds * odds[cell]
-            chance = 1 - 1 / total
-            value -= log(total)
-            expected += chance
-            d_ability[cell] -= chance
-        d_easiness[run.item_cell] -= expected
-    return value
+        item_odds, total, stop = exp(easiness[run.item_cell]), repeated(0.0), int(run.stop)
+        for start in range(run.start, stop, _FACTORS * WIDTH):
+            product = repeated(1.0)
+            for q in range(start, min(start + _FACTORS * WIDTH, stop), WIDTH):
+                its_odds = item_odds * load(odds, q)
+                if q + WIDTH > stop:
+                    its_odds = its_odds * min(max(float(stop - q) - counting(odds), 0.0), 1.0)
+                chance, product = its_odds / (1.0 + its_odds), product * (1.0 + its_odds)
+                add_to(expected, q, chance)
+                total = total + chance
+            logs = logs + log(product)
+        d_easiness[run.item_cell] -= sum_of(total)
+    for cell, n_right in enumerate(scores.raw):
+        d_ability[cell] = n_right - expected[cell]
+    return value - sum_of(logs)

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import interpolate, sparse, special
 
-from bayesirt.families.base import DISCRIMINATION, EASINESS, LOGIT, Parameter
+from bayesirt.families.base import DISCRIMINATION, EASINESS
 from bayesirt.marginal.fast.tables import Sparse
 from bayesirt.marginal.persons import integrate_persons
-from bayesirt.model.design import Design
 from bayesirt.model.predictors import Gathered, at_items, trait_weights
 from bayesirt.sampling.whitening.asymptotes.ladders import Answers, Groups, Reference, rungs_of
 from bayesirt.sampling.whitening.asymptotes.map import HANDLE, NONE, Curves
@@ -84,10 +83,6 @@ def _abilities(surface: Surface) -> tuple[np.ndarray, np.ndarray]:
     return (weights * mean).sum(axis=1) + by_response.value(values).ravel(), (weights**2 * variance).sum(axis=1)
 
 
-def _asymptotes(design: Design) -> list[Parameter]:
-    return [parameter for parameter in design.items.parameters.values() if parameter.link is LOGIT]
-
-
 def _add_stand_in(handles: np.ndarray, items: np.ndarray, ladder: interpolate.CubicSpline) -> None:
     """The Gaussian that, in place of the evidence, gives the same posterior mean and SD.
 
@@ -106,7 +101,7 @@ def _add_stand_in(handles: np.ndarray, items: np.ndarray, ladder: interpolate.Cu
 
 def curves_of(surface: Surface, blocks: list[Block]) -> Curves | None:
     """The map's constants, with handles in these blocks. None if no item with an asymptote has one for easiness."""
-    design, asymptotes = surface.rule.design, _asymptotes(surface.rule.design)
+    design, asymptotes = surface.rule.design, surface.rule.design.items.asymptotes
     if not asymptotes or design.classes > 1 or not design.latent.has_population:
         return None
     if design.latent.loadings is not None and design.items.has_signed_slopes:
