@@ -35,10 +35,10 @@ def measure(job: Path, seed: int) -> dict[str, float]:
 
 
 def main(other: str, *names: str) -> None:
-    from benchmarks.workloads import SCALE, SPEED, TRAITS  # which the other version may not be able to run
+    from benchmarks.workloads import AWKWARD, SCALE, SPEED, TRAITS  # which the other version may not be able to run
 
     for name in names or SPEED:
-        design = (SPEED | TRAITS | SCALE)[name]().design
+        design = (SPEED | TRAITS | AWKWARD | SCALE)[name]().design
         spec, runs = design.spec, {sys.executable: [], other: []}
         table = design.data.to_frame().assign(response=design.data.score)
         with tempfile.TemporaryDirectory() as folder:

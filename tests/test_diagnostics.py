@@ -3,16 +3,20 @@
 from dataclasses import replace
 
 import arviz as az
+import numba
 import numpy as np
 import pytest
 import xarray as xr
 from scipy import signal
 
 import bayesirt as irt
+from bayesirt.marginal.fast import lanes
 from bayesirt.marginal.shared_grid import SharedGrid
 from bayesirt.sampling import run
 from bayesirt.sampling.convergence import convergence
+from bayesirt.sampling.record import Request
 from bayesirt.sampling.tuned import PARAMETERS
+from bayesirt.sampling.waiting import say_if_long, saying_if_it_compiles
 from tests.helpers import fitted, responses
 
 
@@ -79,3 +83,15 @@ def test_r_hat_and_ess_are_those_of_arviz(shape):
     with np.errstate(all="ignore"):
         expected = az.rhat(array), az.ess(array, method="bulk"), az.ess(array, method="tail", prob=(0.05, 0.95))
     np.testing.assert_allclose(convergence(draws), np.column_stack(expected), rtol=1e-9)
+
+
+def test_a_fit_says_when_it_compiles_and_when_it_will_be_long(base, caplog):
+    rule = SharedGrid.of(irt.rasch(responses(base)).design)
+    rule(np.zeros(rule.vector.size))
+    with saying_if_it_compiles():
+        numba.njit(lambda: 0)()
+        say_if_long(rule, Request(draws=10, tune=10).first_settings())
+        assert not caplog.messages
+        numba.njit(lanes.exp.py_func)(0.0)
+        say_if_long(rule, Request(draws=10**8).first_settings())
+    assert [message.split()[0] for message in caplog.messages] == ["Compiling,", "Sampling"]

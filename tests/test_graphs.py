@@ -251,7 +251,7 @@ def test_a_path_that_a_model_cannot_take_is_refused(base):
         (rasch, {"path": "quick"}, "must be one of"),
         (rasch, {"path": "explicit", "integrate": False}, "cannot go with"),
         (irt.mixture(rasch), {"path": "explicit"}, "no explicit path"),
-        (rasch.update(ability="0 + person", easiness="0 + (1|item)"), {"path": "integrated"}, "cannot be integrated"),
+        (rasch.update(ability="(1|school)"), {"path": "integrated"}, "cannot be integrated"),
     ]:
         with pytest.raises(irt.ModelError, match=message):
             model.fit(**keywords)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +31,7 @@ from bayesirt.sampling.relabel import relabel
 from bayesirt.sampling.samplers import Settings, Target, Trace, sample
 from bayesirt.sampling.textbook import textbook_graph
 from bayesirt.sampling.tuned import PARAMETERS, Tuning, tuned_graph
+from bayesirt.sampling.waiting import say_if_long, saying_if_it_compiles
 
 logger = logging.getLogger("bayesirt")
 
@@ -237,7 +239,10 @@ class _Fitting:
 
     def sample(self) -> None:
         self.require_path()
-        self.last = self.run(self.piloted(_plan(self.design, self.request, self.obstacle is not None)))
+        first = _plan(self.design, self.request, self.obstacle is not None)
+        if self.request.progressbar and first.tuning is not None:
+            say_if_long(first.tuning.rule, first.settings)
+        self.last = self.run(self.piloted(first))
         while plan := self.remedy(self.last):
             self.notes.append(plan.reason)
             if self.request.progressbar:
@@ -284,7 +289,7 @@ def run(design: Design, request: Request, extension: Extension | None = None) ->
     seed = int(np.random.SeedSequence().generate_state(1)[0] if request.seed is None else request.seed)
     fitting = _Fitting(design, request, extension, seed)
     # The chains have a core each, and the small matrices here gain nothing from more threads.
-    with threadpool_limits(1, "blas"):
+    with threadpool_limits(1, "blas"), saying_if_it_compiles() if request.progressbar else nullcontext():
         try:
             fitting.sample()
             return fitting.result(None)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from bayesirt.compiling import jit
+from bayesirt.compiling import inner, jit
 from bayesirt.marginal.fast.boundary import DONE, Floats, Kernel, Packed, arguments, unpack
 from bayesirt.marginal.fast.tables import Sparse, add_transposed_times, times
 from bayesirt.sampling.whitening.asymptotes.quantile import (
@@ -117,7 +117,7 @@ def _pull(handle: Any, mean: float, sd: float, centre: float) -> float:
     return (mean - centre) / sd**2 - (handle.reference_mean - centre) / handle.reference_sd**2
 
 
-@jit
+@inner(fastmath=False)
 def _gaussian(data: Curves, given: _Inputs, easiness: int, columns: np.ndarray) -> _Gaussian:
     slope, follows = easiness + 1, columns[EASINESS_BY_SLOPE]
     easiness_pull = _pull(data.handles[easiness], given.mean[easiness], given.sd[easiness], columns[EASINESS])
@@ -143,17 +143,17 @@ def _gaussian(data: Curves, given: _Inputs, easiness: int, columns: np.ndarray) 
     )
 
 
-@jit
+@inner(fastmath=False)
 def _read_ladders(data: Curves, easiness: int, quantiles: np.ndarray, columns: np.ndarray) -> None:
     """Fill in the columns of the item with this first handle, at the values of its asymptotes."""
-    columns[:] = 0.0
+    columns.fill(0.0)
     for at in range(easiness + _FIRST_ASYMPTOTE, easiness + data.handles_per_item):
         if data.handles[at].ladder != NONE:
             for column in range(EASINESS, N_COLUMNS):
                 columns[column] += on_ladder(data.splines, data.handles[at], column, _saved(quantiles, at).value)[0]
 
 
-@jit
+@inner(fastmath=False)
 def _saved(quantiles: np.ndarray, at: int) -> Quantile:
     kept = quantiles[at * N_SAVED :]
     return Quantile(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5], kept[6], kept[7])
@@ -193,7 +193,7 @@ def _map(straight: Straight, data: Curves, found: Curved) -> None:
     found.log_density[0] = log_density
 
 
-@jit
+@inner(fastmath=False)
 def _pull_back_gaussian(
     data: Curves,
     given: _Inputs,

@@ -5,11 +5,12 @@ however it is sampled, and its integral is a polynomial, so the quantile and its
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesirt.compiling import fast, jit
+from bayesirt.compiling import inner, jit
 from bayesirt.marginal.fast.lanes import exp
 
 # The columns of a ladder. The last five describe the Gaussian of easiness and slope.
@@ -24,6 +25,8 @@ _SPACING = 2 / (_N_KNOTS + _PAD)
 _STRETCH = 5.0
 _EVEN = _SPACING * (np.arange(_N_KNOTS) + 2) - 1
 _KNOTS, _LOG_WIDTHS = _STRETCH * _EVEN / np.sqrt(1 - _EVEN**2), -1.5 * np.log(1 - _EVEN**2)
+
+_careful = partial(inner, fastmath={"contract", "arcp"})  # a NaN must reach the caller, which then rejects the point
 
 
 class Quantile(NamedTuple):
@@ -54,7 +57,7 @@ def shared_value(mean: float) -> Quantile:
     )
 
 
-@fast(forceinline=True)
+@inner(forceinline=True)
 def on_ladder(splines: np.ndarray, handle: Any, column: int, value: float) -> tuple[float, float]:
     """One column of a handle's ladder at a value of its asymptote, and the slope. It goes straight on past the ends."""
     height = (value - handle.first_rung) / handle.rung_spacing
@@ -67,16 +70,21 @@ def on_ladder(splines: np.ndarray, handle: Any, column: int, value: float) -> tu
     return found + slope * (height - within), slope / handle.rung_spacing
 
 
-@jit
+@_careful(forceinline=True)
 def _in_interval(coefficients: np.ndarray, interval: int, f: float) -> tuple[float, float, float]:
     """The integral of a B-spline's four pieces that reach into an interval, up to `f` of it; its value; its slope."""
-    a, b, c, d = coefficients[interval : interval + 4]
+    a, b, c, d = (
+        coefficients[interval],
+        coefficients[interval + 1],
+        coefficients[interval + 2],
+        coefficients[interval + 3],
+    )
     constant, linear, square, cubic = (a + 4 * b + c) / 6, (c - a) / 2, (a + c) / 2 - b, (d - a) / 6 + (b - c) / 2
     integral = (23 * a + 12 * b + c) / 24 + f * (constant + f * (linear / 2 + f * (square / 3 + f * cubic / 4)))
     return integral, constant + f * (linear + f * (square + f * cubic)), linear + f * (2 * square + 3 * f * cubic)
 
 
-@jit
+@_careful
 def _solved(weights: np.ndarray, mass: float) -> tuple[int, float]:
     """The interval, and the fraction of it, up to which a B-spline has this mass."""
     interval = 0
@@ -94,7 +102,7 @@ def _solved(weights: np.ndarray, mass: float) -> tuple[int, float]:
     return interval, f
 
 
-@fast
+@inner(forceinline=True)
 def _total(values: np.ndarray, stop: int) -> float:
     total = 0.0
     for at in range(stop):
@@ -107,7 +115,7 @@ def new_memory() -> np.ndarray:
     return np.zeros((3, _N_KNOTS + 2 * _PAD))
 
 
-@jit(fastmath={"contract", "arcp"})
+@_careful
 def quantile(splines: np.ndarray, handle: Any, z: float, mean: float, sd: float, memory: np.ndarray) -> Quantile:
     """The asymptote for `z`, in a population with this mean and SD."""
     # Where the knots lie: by the population times a Gaussian that stands in for the evidence.

@@ -1,0 +1,123 @@
+"""A hunt for cliffs: default fits of random models and shapes, each in a process of its own.
+
+python -m benchmarks.sweep FIRST_SEED LAST_SEED
+
+It gives the path, the time, the steps a draw and any reruns; the worst ESS a second over that of a short run of
+the textbook graph; and the slowest calls after the fit. Every fifth job also goes through the command line.
+"""
+
+import argparse
+import json
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import bayesirt as irt
+from benchmarks.after_fit import CALLS
+from benchmarks.peers import Run
+from benchmarks.random_models import Job, random_job
+
+PARTS = ("after", "textbook", "command")
+
+
+def timed(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    found = call(*arguments, **keywords)
+    return time.perf_counter() - start, found
+
+
+def default_fit(job: Job, folder: Path) -> dict[str, Any]:
+    seconds, fit = timed(job.model().fit, seed=1, progressbar=False)
+    fit.save(folder / "fit.nc")
+    record, diagnosis = fit.draws.record, fit.diagnose()
+    said = (
+        f"{fit.path}, {seconds:.1f} s ({record.seconds:.1f} sampling), {1e6 * seconds / len(job.table):,.0f} us a "
+        f"response, {float(fit.draws.statistics['n_steps'].mean()):.0f} steps a draw; {diagnosis.verdict}"
+    )
+    rate = diagnosis.table["ess_bulk"].min() / record.seconds
+    return {"said": [said, *record.notes, *diagnosis.problems], "rate": rate, "passed": diagnosis.ok}
+
+
+def after(job: Job, folder: Path) -> dict[str, Any]:
+    seconds = {}
+    for name in CALLS.keys() - {"ranks"}:  # which needs schools
+        try:
+            seconds[name] = timed(CALLS[name], irt.load(folder / "fit.nc"), folder)[0]
+        except irt.ModelError:  # a refusal with its reason
+            continue
+    return {"said": [", ".join(f"{name} {its:.1f} s" for name, its in Counter(seconds).most_common(4))]}
+
+
+def textbook(job: Job, folder: Path) -> dict[str, Any]:
+    run = Run.of_fit(job.model().fit(seed=1, path="textbook", chains=2, tune=150, draws=150, progressbar=False))
+    return {"said": [], "rate": run.ess / run.seconds}
+
+
+def command(job: Job, folder: Path) -> dict[str, Any]:
+    job.table.to_csv(folder / "data.csv", index=False)
+    spec = {"model": job.builder, **job.arguments, **({"classes": job.classes} if job.classes > 1 else {})}
+    if job.anchors is not None:
+        job.anchors.to_csv(folder / spec.setdefault("anchors", "anchors.csv"))
+    lines = [*(f"{key} = {json.dumps(value)}" for key, value in spec.items()), "[data]", 'response = "response"']
+    (folder / "spec.toml").write_text("\n".join(lines))
+    call = [sys.executable, "-m", "bayesirt", "fit", "spec.toml", "data.csv", "-o", "out", "--seed", "1"]
+    seconds, done = timed(subprocess.run, call, cwd=folder, capture_output=True, text=True)
+    if done.returncode not in (0, 3):
+        raise RuntimeError(done.stderr[-500:])
+    return {"said": [f"command line {seconds:.1f} s"]}
+
+
+def _quietly(part: Callable[[Job, Path], dict[str, Any]], job: Job, folder: Path) -> dict[str, Any]:
+    warnings.simplefilter("ignore")
+    try:
+        return part(job, folder)
+    except (irt.DataError, irt.ModelError) as error:
+        return {"said": [f"{part.__name__} refused: {error}"], "outcome": "refused"}
+    except Exception as error:
+        return {"said": [f"{part.__name__} CRASHED: {error!r}"], "outcome": "crashed"}
+
+
+def within(limit: float, part: Callable[[Job, Path], dict[str, Any]], job: Job, folder: Path) -> dict[str, Any]:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            return pool.apply_async(_quietly, (part, job, folder)).get(limit)
+        except multiprocessing.TimeoutError:
+            return {"said": [f"{part.__name__} had not ended after {limit:.0f} s"], "outcome": "unfinished"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("seeds", nargs=2, type=int)
+    parser.add_argument("--also", nargs="*", choices=PARTS, default=PARTS, help="beside the fit")
+    parser.add_argument("--max-responses", type=int, default=200_000, help="larger designs are made sparse")
+    parser.add_argument("--limit", type=float, default=600, help="seconds for each part")
+    arguments, tally = parser.parse_args(), Counter[str]()
+    for seed in range(arguments.seeds[0], arguments.seeds[1] + 1):
+        job = random_job(seed, arguments.max_responses)
+        print(f"{seed}: {job}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            ours = within(arguments.limit, default_fit, job, Path(folder))
+            tally[ours.get("outcome") or ("passed" if ours["passed"] else "failed its diagnostics")] += 1
+            said = ours["said"]
+            for part in (after, textbook, command) if "rate" in ours else ():
+                if part.__name__ in arguments.also and (part is not command or seed % 5 == 0):
+                    found = within(arguments.limit, part, job, Path(folder))
+                    said += found["said"]
+                    if "outcome" in found:
+                        tally[f"{part.__name__} {found['outcome']}"] += 1
+                    if "rate" in found:
+                        said.append(f"{ours['rate'] / found['rate']:,.1f} times the textbook graph")
+                        tally["slower than the textbook graph"] += ours["rate"] < found["rate"]
+        print(*(f"    {line}" for line in said), sep="\n", flush=True)
+    print(", ".join(f"{count} {outcome}" for outcome, count in tally.items()))
+
+
+if __name__ == "__main__":
+    main()
