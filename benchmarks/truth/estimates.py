@@ -230,5 +230,5 @@ SCENARIOS = [
         rasch_with_fixed_persons,
         measure_fixed_persons,
     ),
-    Scenario("testlets", "plot.information dependence", testlets, rasch_with_testlets, measure_testlets),
+    Scenario("testlets", "plot.information dependence", testlets, rasch_with_testlets, measure_testlets, times=4),
 ]
