@@ -17,6 +17,13 @@ matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+SLOW_FILES = ("test_truth", "test_kernels", "test_studies", "test_pymc", "test_graphs", "test_fit", "test_traits")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
+
 
 @pytest.fixture(scope="session")
 def reference_data():
