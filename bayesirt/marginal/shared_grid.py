@@ -16,13 +16,12 @@ from bayesirt.marginal.vector import Vector
 from bayesirt.model.design import Design
 
 MAX_ERROR = 0.02
-_PLANNED_ERROR = (
-    0.005  # at the draws that choose the nodes. A few more nodes make it far smaller, so this costs little.
-)
+# At the draws that choose the nodes. A few more nodes make the error far smaller, so this margin costs little.
+_PLANNED_ERROR = 0.005
 _ROUGH_DRAWS = 12
 _LEAST_REACH, _MAX_WIDENINGS = 4.6, 10
 _SIZES = (16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024, 2048, 4096)
-# Interpolation needs double precision, and pays in a pattern with so many units. It decides if few are in others.
+# Interpolation needs double precision, and pays in a pattern with so many units. It is kept if others have few.
 _UNITS_TO_INTERPOLATE, _FEW_UNITS = 100, 500
 
 
