@@ -12,12 +12,9 @@ from bayesirt.marginal.fast.shortcuts import NO_SCORE, RAW_SCORE
 from bayesirt.marginal.fast.tiles import PERSONS
 from bayesirt.model.design import Design
 
-_FIXED, _PER_PARAMETER = 20_000, 60  # outside the likelihood
-_LOGISTIC_ROW, _ROW, _SUM = (
-    6.5,
-    15,
-    0.06,
-)  # at each node of the grid: a row with a sufficient score, any, and a response
+_FIXED, PER_PARAMETER = 20_000, 60  # outside the likelihood
+# At each node of the grid: a row with a sufficient score, any other row, and a response.
+_LOGISTIC_ROW, _ROW, _SUM = 6.5, 15, 0.06
 _OWN_RESPONSE, _OWN_CATEGORY, _OWN_ROW = 6, 5, 200  # on four nodes
 _RASCH_RESPONSE = 1
 _FULL = 0.9  # the share of its cells that a table needs for that, since it takes unbroken runs of persons
@@ -32,7 +29,7 @@ class Costs(NamedTuple):
 def costs_of(design: Design) -> Costs:
     data, categories, score = design.data, design.item_categories.mean(), sufficient_score(design)
     n_cells, n_persons = count_item_cells(design), len(data.persons)
-    fixed = _FIXED + _PER_PARAMETER * len(data.items) * (len(design.item_predictor_names))
+    fixed = _FIXED + PER_PARAMETER * len(data.items) * (len(design.item_predictor_names))
     # The nodes are about a posterior SD apart, and an ordinary item has an information of a fifth, or more with steps.
     n_nodes = 16 * np.ceil(np.sqrt(1 + 0.2 * data.counts("person").max() * np.sqrt(categories - 1)) / 2)
     of_cell = _ROW * categories if score == NO_SCORE else _LOGISTIC_ROW
@@ -43,5 +40,5 @@ def costs_of(design: Design) -> Costs:
     return Costs(
         fixed + design.classes * on_grid,
         fixed + design.classes * on_own * (4 if design.items.asymptotes else 1),
-        fixed + _RASCH_RESPONSE * len(data) + _PER_PARAMETER * n_persons if is_quick else np.inf,
+        fixed + _RASCH_RESPONSE * len(data) + PER_PARAMETER * n_persons if is_quick else np.inf,
     )

@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager
 import numpy as np
 from numba.core import event
 
+from bayesirt.marginal.costs import PER_PARAMETER
 from bayesirt.marginal.rule import Rule
 from bayesirt.sampling.samplers import Settings
 
 logger = logging.getLogger("bayesirt")
 
 _LONG_SECONDS = 60
-_SECONDS_PER_PARAMETER = 6e-8  # of a gradient, outside the likelihood
 
 
 class _FirstCompilation(event.Listener):
@@ -39,7 +39,7 @@ def say_if_long(rule: Rule, settings: Settings) -> None:
     """Estimate a run's time from that of one gradient."""
     start, size = time.perf_counter(), rule.vector.size
     rule(np.zeros(size))
-    gradient = time.perf_counter() - start + _SECONDS_PER_PARAMETER * size
+    gradient = time.perf_counter() - start + 1e-9 * PER_PARAMETER * size
     # In whitened coordinates a trajectory is about as long whatever the model, but the steps shrink as it grows.
     n_steps = max(7, 2 ** math.ceil(math.log2(2 * size**0.25 + 1)) - 1)
     seconds = gradient * n_steps * (settings.tune + settings.draws) * math.ceil(settings.chains / settings.cores)
