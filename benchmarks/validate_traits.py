@@ -22,6 +22,7 @@ check = Checks()
 MAX_APART = {"by default": 2.0, "unpooled": 0.5}
 UNPOOLED = {
     "discrimination_item_sd": irt.Prior("Constant", value=2),
+    "direction_item_sd": irt.Prior("Constant", value=2),
     "easiness_item_sd": irt.Prior("Constant", value=10),
 }
 

@@ -107,6 +107,17 @@ def test_the_logit_is_the_sum_of_slopes_times_abilities(signed):
     np.testing.assert_allclose(fit.predict(rows[["item"]])["mean"], averaged, atol=1e-4)
 
 
+def test_items_on_the_same_traits_pool_their_directions():
+    means = {"a over general": np.log(0.5), "b over general": 0.0, "c over general": np.log(2)}
+    model = irt.two_pl(
+        DATA, traits={"general": ITEMS, **dict(zip("abc", BLOCKS.values(), strict=True))}, correlated=False
+    )
+    slopes = (
+        model.simulate(1, {"direction": means, "direction_item_sd": 0}).parameters["trait_discrimination"].to_numpy()
+    )
+    np.testing.assert_allclose(slopes[:, 1:].sum(axis=1) / slopes[:, 0], np.repeat([0.5, 1, 2], 4))
+
+
 def test_loadings_and_omega_by_their_formulas(known_bifactor):
     variance = 1.5**2 + 1 + 1.702**2
     np.testing.assert_allclose(known_bifactor.loadings()["loading"], np.tile([1.5, 1], 12) / np.sqrt(variance))

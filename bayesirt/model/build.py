@@ -20,7 +20,7 @@ from bayesirt.model.formula_terms import MAX_CORRELATED, Context, centred, colum
 from bayesirt.model.given import Given
 from bayesirt.model.items import Items
 from bayesirt.model.latent import RESIDUAL, Latent
-from bayesirt.model.loadings import DIRECTION, DIRECTION_SD
+from bayesirt.model.loadings import DIRECTION, DIRECTION_SD, MEAN_DIRECTION, SIGNED_DIRECTION
 from bayesirt.model.priors import Prior, PriorBook
 from bayesirt.model.spec import Spec
 from bayesirt.model.variables import ClassRole, Coefficients, EffectBlock, Effects, Variable
@@ -256,12 +256,31 @@ class _Builder:
             self.add(name, variable, lookup_term(name, self.data, grouping))
 
     def add_directions(self) -> None:
-        loadings = self.stated.loadings
-        if loadings is None or self.abilities is None:
+        loadings, role = self.stated.loadings, self.class_role("discrimination")
+        if loadings is None or loadings.slope is None or self.abilities is None:
             return
-        prior, role = Prior("Normal", sigma=DIRECTION_SD), self.class_role("discrimination")
-        for name, grouping in zip(loadings.predictors, loadings.groupings(self.abilities.levels), strict=True):
-            self.add_plain(name, DIRECTION, grouping.levels, prior, role, grouping)
+        by_item, by_traits = (loadings.groupings(self.abilities.levels, is_by_item) for is_by_item in (True, False))
+        if loadings.slope.link is not LOG:
+            for name, grouping in zip(loadings.predictors, by_item, strict=True):
+                self.add_plain(name, DIRECTION, grouping.levels, SIGNED_DIRECTION, role, grouping)
+            return
+        prefix = f"{DIRECTION}_item"
+        effects = Effects(
+            prefix=prefix,
+            parameter=DIRECTION,
+            group="item:trait",
+            dim=f"{prefix}_level",
+            levels=by_item[0].levels,
+            labels=("Intercept",),
+            sds=(self.book.choose_sd(f"{prefix}_sd", DIRECTION_SD),),
+            units=np.ones(1),
+            personal=False,
+            classes=role,
+        )
+        self.parts[effects.name] = RandomPart(True, (), ("item",), False)
+        for name, of_items, of_traits in zip(loadings.predictors, by_item, by_traits, strict=True):
+            self.add_plain(name, DIRECTION, of_traits.levels, MEAN_DIRECTION, role, of_traits)
+            self.add(name, effects, lookup_term(effects.name, self.data, of_items))
 
     def add_spread(self) -> None:
         if "spread" not in self.formulas:

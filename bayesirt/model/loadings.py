@@ -14,12 +14,15 @@ import pandas as pd
 from bayesirt.families.arrays import Backend
 from bayesirt.families.base import DISCRIMINATION, LOG, Parameter
 from bayesirt.formula.terms import Grouping
+from bayesirt.model.priors import Prior
 
-# The variable that has a value for each item and each of its traits but the main one. It is the log of that slope over
-# the main one, or, where slopes may be negative, the slope itself.
+# An item has one for each of its traits but the main one. It is the log of that slope over the main one, or, where
+# slopes may be negative, the slope itself.
 DIRECTION = "direction"
-# With two traits and positive slopes, this makes all angles between them about equally likely.
-DIRECTION_SD = 1.7
+SIGNED_DIRECTION = Prior("Normal", sigma=1.7)
+# Positive slopes are pooled among the items that share both traits. For an item that is alone in that, these make all
+# angles between the traits about equally likely. Near an SD of 0 intervals are too narrow, so its prior avoids that.
+MEAN_DIRECTION, DIRECTION_SD = Prior("Normal", sigma=1.3), Prior("Gamma", alpha=2, beta=2)
 TRAIT_SLOPES = "trait_discrimination"  # the name in the draws of the slopes ``[item, trait]``
 
 
@@ -49,13 +52,18 @@ class Loadings:
         """One for each layer after the first."""
         return [] if self.slope is None else [f"{DIRECTION}_{layer}" for layer in range(1, self.traits.shape[1])]
 
-    def groupings(self, trait_names: pd.Index) -> list[Grouping]:
-        """For each predictor, the element of `DIRECTION` that each item reads."""
+    def groupings(self, trait_names: pd.Index, is_by_item: bool) -> list[Grouping]:
+        """For each predictor, the level that each item reads: its own, or that of the items on the same two traits."""
         item, further = np.nonzero(self.traits[:, 1:] >= 0)
-        pairs = zip(self.items[item], trait_names[self.traits[item, further + 1]], strict=True)
-        labels = pd.Index([f"{name}: {trait}" for name, trait in pairs])
-        elements = (np.flatnonzero(further == layer) for layer in range(len(self.predictors)))
-        return [Grouping(("item",), labels, pd.DataFrame({"item": self.items[item[at]]}), at) for at in elements]
+        main, trait = trait_names[self.traits[item, 0]], trait_names[self.traits[item, further + 1]]
+        if is_by_item:
+            level = np.arange(len(item))
+            labels = pd.Index([f"{name}: {its}" for name, its in zip(self.items[item], trait, strict=True)])
+        else:
+            level, pairs = pd.factorize(pd.MultiIndex.from_arrays([trait, main]))
+            labels = pd.Index([f"{its} over {other}" for its, other in pairs])
+        layers = (further == layer for layer in range(len(self.predictors)))
+        return [Grouping(("item",), labels, pd.DataFrame({"item": self.items[item[at]]}), level[at]) for at in layers]
 
     def seen(self, xp: Backend, value_of: Callable[[str], Any], n_traits: Any) -> Seen:
         """For items that are on `n_traits` traits each, from a function that gives their predictors."""

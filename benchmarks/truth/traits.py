@@ -46,6 +46,11 @@ def bifactor(rng):
     return on_traits(rng, BIFACTOR, [(1.0, 2.0), *[(0.6, 1.4)] * 3], 0.0, 600)
 
 
+def uneven_bifactor(rng):
+    """Some items hardly load on their block, so pooling has little to gain."""
+    return on_traits(rng, BIFACTOR, [(1.0, 2.0), *[(0.1, 1.5)] * 3], 0.0, 600)
+
+
 def reversed_items(rng):
     """Two traits that correlate 0.5, with an item on both and three that run against the others."""
     return on_traits(rng, OVERLAPPING, [(0.8, 2.0)] * 2, 0.5, 400, np.where(np.isin(np.arange(12), [0, 3, 9]), -1, 1))
@@ -125,6 +130,7 @@ OF_TRAITS = "loadings variances omega persons score plausible_values item_fit de
 SCENARIOS = [
     # One data set's slopes share the error of their pooled SD, so a hundred give their coverage only roughly.
     Scenario("bifactor", OF_TRAITS, bifactor, with_bifactor, measure_traits, times=3),
+    Scenario("uneven_bifactor", OF_TRAITS, uneven_bifactor, with_bifactor, measure_traits),
     Scenario("reversed_items", OF_TRAITS, reversed_items, with_signs, measure_traits),
     Scenario("growth", "coefficients variances change", growth, with_growth, measure_growth),
 ]
