@@ -47,8 +47,10 @@ def test_p_values_go_below_what_replicates_can_count_and_do_not_overstate():
     assert p[3] < 1e-5
 
 
-def test_q3_is_a_correlation_of_each_persons_mean_residuals():
+@pytest.mark.parametrize("least_booklet", [1, 10, 1000])
+def test_q3_is_a_correlation_of_each_persons_mean_residuals(least_booklet, monkeypatch):
     """With a model of the item means that is far off, and answers that are missing or repeated."""
+    monkeypatch.setattr("bayesirt.results.dependence._MIN_BOOKLET", least_booklet)
     table = pd.concat([long_table(300, 4), long_table(300, 4, slopes=0.5)[::2]]).sample(frac=0.8, random_state=0)
     fit = fit_at(irt.rasch(responses(table, repeated=True)), {"easiness": 2, "ability_person_sd": 1e-6})
     expected = table.pivot_table("response", "person", "item").corr().stack()

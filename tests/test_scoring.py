@@ -4,9 +4,12 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import special, stats
 
 import bayesirt as irt
+from bayesirt.errors import ignoring
+from bayesirt.results import psis
 from tests.helpers import fitted, long_table, responses, widen
 
 
@@ -164,6 +167,23 @@ def test_loo_in_chunks_equals_arviz_on_the_whole(two_pl_fit, monkeypatch):
     ours = two_pl_fit.loo()
     assert type(ours) is type(whole)
     assert (ours.elpd, ours.se, ours.p, ours.n_data_points) == pytest.approx((whole.elpd, whole.se, whole.p, 500))
+    for name in ("elpd_i", "pareto_k", "log_weights"):
+        xr.testing.assert_allclose(getattr(ours, name), getattr(whole, name))
+
+
+@pytest.mark.parametrize("n_samples", [40, 400])
+def test_psis_equals_arviz_on_heavy_tails_and_ties(n_samples):
+    rng = np.random.default_rng(0)
+    values = rng.standard_t(3, (60, n_samples)) * rng.lognormal(-1, 1.5, (60, 1))
+    values[:5] = np.where(np.arange(n_samples) < 3, -rng.random((5, n_samples)), 0)
+    tree = xr.DataTree.from_dict({"log_likelihood": xr.Dataset({"y": (("unit", "chain", "draw"), values[:, None])})})
+    with ignoring(".*"):
+        theirs = az.loo(tree, pointwise=True, reff=1.0)
+    ours = psis.left_out(values)
+    assert np.isnan(ours.pareto_k[:5]).all()
+    assert np.nanmax(ours.pareto_k) > 1
+    np.testing.assert_allclose(ours.pareto_k, theirs.pareto_k, rtol=1e-7)
+    np.testing.assert_allclose(ours.elpd, theirs.elpd_i, rtol=1e-7)
 
 
 def test_loo_agrees_with_exact_refits():

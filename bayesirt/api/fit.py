@@ -28,9 +28,11 @@ from bayesirt.results import (
     scoring,
     tables,
 )
+from bayesirt.results.dependence import dependence
 from bayesirt.results.draws import Draws
 from bayesirt.results.items import items_table
 from bayesirt.results.persons import conditioned
+from bayesirt.results.replicates import checked
 from bayesirt.results.summaries import level
 from bayesirt.sampling.diagnostics import Diagnosis
 from bayesirt.sampling.extension import Extension
@@ -337,7 +339,7 @@ class Fit(Summarised):
             for each; for items `s_x2` with its `_df` and `_p`; `unrelated`, for what hardly goes with the rest;
             `flagged`; and a `note` where a statistic cannot be computed.
         """
-        return fit_of_items.item_fit(self.draws, by, alpha, level(ci_prob), seed)
+        return checked(self.draws, seed, fit_of_items.item_fit(self.draws, by, alpha, level(ci_prob)))[0]
 
     def person_fit(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
         """Whether each person's answers are surprising, given their ability.
@@ -352,7 +354,7 @@ class Fit(Summarised):
         pandas.DataFrame
             `infit`, `outfit`, `p` (how often replicated answers are as unlikely) and `flagged`.
         """
-        return checks.person_fit(self.draws, alpha, level(ci_prob), seed)
+        return checked(self.draws, seed, checks.person_fit(self.draws, alpha, level(ci_prob)))[0]
 
     def dependence(
         self,
@@ -376,7 +378,7 @@ class Fit(Summarised):
         pandas.DataFrame
             For each pair that someone answered: `q3`, the correlation of their residuals, `p` and `flagged`.
         """
-        return checks.dependence(self.draws, items, alpha, level(ci_prob), seed)
+        return checked(self.draws, seed, dependence(self.draws, items, alpha, level(ci_prob)))[0]
 
     def raw_scores(self, *, alpha: float = 0.05, ci_prob: float | None = None, seed: int | None = None) -> pd.DataFrame:
         """How many persons have each raw score, beside what the model expects of new persons.

@@ -22,12 +22,13 @@ from bayesirt.model.design import Design
 from bayesirt.model.latent import RESIDUAL
 from bayesirt.model.predictors import evaluate
 from bayesirt.model.values import Values, count, slices, taken
-from bayesirt.progress import with_progress
+from bayesirt.progress import in_threads, with_progress
 
 _GRID = Grid(fineness=1.5, reach=6.5)
 _MAX_EDGE = 1e-5  # the posterior density at a window's end, over that at its peak
 _MAX_WIDENINGS = 12
 _PERSON_DRAWS = 3_000_000
+_NUMBERS_AT_ONCE = 1_000_000  # few enough for the draws to be shared out among threads
 
 
 def _chunks(design: Design, values: Values) -> Iterator[tuple[slice, Design]]:
@@ -89,12 +90,11 @@ def _on_grid(
     )
 
     out = np.empty((n_samples, len(Conditional._fields), n_classes, unit.max() + 1))
-    draws = np.empty((n_samples, n_classes, 0 if rng is None else len(unit)))
-    without_ability = np.zeros((n_samples, len(unit)))
-    levels = even_levels(n_samples)
-    packed = pack(arranged)
-    memory = machine.new_memory(cells.tapes) if arranged.scores.kind == NO_SCORE else None
-    for chunk in slices(n_samples, n_classes * (len(cells.items) * cells.n_item_cells + 3 * len(unit))):
+    uniforms = np.empty((n_samples, n_classes, 0)) if rng is None else rng.random((n_samples, n_classes, len(unit)))
+    draws, without_ability = np.empty_like(uniforms), np.zeros((n_samples, len(unit)))
+    levels, first_packed = even_levels(n_samples), pack(arranged)
+
+    def fill(chunk: slice) -> None:
         flat, items, persons = cells.tables(taken(values, chunk))
         if population is not None:
             variance = (np.exp(persons["log_sd"]) * population.spread[chunk]) ** 2
@@ -104,19 +104,22 @@ def _on_grid(
         if len(right):
             logits_at_zero = items["easiness"] + np.exp(items["discrimination"]) * items["shift"]
             without_ability[chunk] = (right_cells @ logits_at_zero[:, 0].T).T
+        memory = machine.new_memory(arranged.tapes) if arranged.scores.kind == NO_SCORE else None
+        grid, packed = arranged.grid, first_packed
         for tables, sample in zip(flat, range(chunk.start, chunk.stop), strict=True):
             for _ in range(_MAX_WIDENINGS):
-                if rng is not None:
-                    rng.random(out=draws[sample])
+                draws[sample] = uniforms[sample]
                 edge = condition(
                     tables, packed, memory, levels[sample], members, member_starts, out[sample], draws[sample]
                 )
                 if edge < _MAX_EDGE:
                     break
-                packed = pack(arranged := arranged._replace(grid=arranged.grid.wider()))
+                packed = pack(arranged._replace(grid=(grid := grid.wider())))
             else:
                 raise ModelError("A person's posterior lies too far from the population to be integrated.")
 
+    width = n_classes * (len(cells.items) * cells.n_item_cells + 3 * len(unit))
+    in_threads(fill, slices(n_samples, width, _NUMBERS_AT_ONCE))
     found, table = Conditional(*np.moveaxis(out, 1, 0)), data.table("person")
     prior_mean = evaluate(design.person_level("ability").at(table), values) + (population.mean if population else 0)
     integral = Integral(

@@ -30,10 +30,13 @@ class Simulation(NamedTuple):
     parameters: xr.Dataset
 
 
-def pick(log_probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def pick(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A draw from the distribution along the last axis."""
-    running = np.cumsum(np.exp(log_probabilities[..., :-1]), axis=-1)
-    return (running < rng.random((*running.shape[:-1], 1)) * (1 - 1e-12)).sum(axis=-1)
+    left, chosen = rng.random(chances.shape[:-1]) * (1 - 1e-12), np.zeros(chances.shape[:-1], dtype=int)
+    for category in range(chances.shape[-1] - 1):  # NumPy is slow along so short an axis
+        left -= chances[..., category]
+        chosen += left > 0
+    return chosen
 
 
 def in_class(design: Design, log_probabilities: np.ndarray, member: np.ndarray) -> np.ndarray:
@@ -46,7 +49,7 @@ def in_class(design: Design, log_probabilities: np.ndarray, member: np.ndarray) 
 
 def draw_scores(rows: Rows, values: Values, member: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A score for each response, given the persons' effects and classes."""
-    return pick(in_class(rows.design, rows.log_probabilities(values), member), rng)
+    return pick(np.exp(in_class(rows.design, rows.log_probabilities(values), member)), rng)
 
 
 def simulate(design: Design, parameters: Mapping[Any, Any], seed: Any) -> Simulation:
@@ -59,7 +62,7 @@ def simulate(design: Design, parameters: Mapping[Any, Any], seed: Any) -> Simula
     found = naming.named(design, values, (), with_ability=True)
     member = np.zeros(len(data.persons), dtype=int)
     if design.classes > 1:
-        drawn = pick(log_class_priors(design, values, NUMPY, data.table("person")).T, rng) + 1
+        drawn = pick(np.exp(log_class_priors(design, values, NUMPY, data.table("person"))).T, rng) + 1
         found["person_class"] = naming.Named(("person",), stated.or_else("person_class", drawn)[0].astype(int))
         member = found["person_class"].value - 1
         if not np.isin(member, range(design.classes)).all():

@@ -16,9 +16,10 @@ from matplotlib.figure import Figure
 from bayesirt.figures import curves, differences, estimates, sampling
 from bayesirt.model.design import Design
 from bayesirt.results import checks, description, drift, fit_of_items, loadings, mixture, reliability, scoring, tables
-from bayesirt.results.checks import MAX_PAIRED_ITEMS
+from bayesirt.results.dependence import MAX_PAIRED_ITEMS, dependence
 from bayesirt.results.draws import Draws
 from bayesirt.results.items import for_reading, items_table
+from bayesirt.results.replicates import checked
 from bayesirt.summary import as_html, percent
 
 type Section = tuple[str, str, pd.DataFrame]  # a caption, a note and a table
@@ -75,13 +76,17 @@ def _checks(draws: Draws, persons: bool, ci_prob: float) -> Iterator[Section]:
     if draws.design.latent.residual is not None:
         note = "The squared correlation of the reported scores with true ability."
         yield "Reliability", note, reliability.reliability(draws, True, ci_prob)
-    yield _flagged("Item fit", "items", fit_of_items.item_fit(draws, "item", _ALPHA, ci_prob, None))
+    wanted = [fit_of_items.item_fit(draws, "item", _ALPHA, ci_prob), checks.person_fit(draws, _ALPHA, ci_prob)]
     if len(draws.design.data.items) <= MAX_PAIRED_ITEMS:
-        yield _flagged("Local dependence", "pairs of items", checks.dependence(draws, None, _ALPHA, ci_prob, None))
+        wanted.append(dependence(draws, None, _ALPHA, ci_prob))
+    of_items, of_persons, *of_pairs = checked(draws, None, *wanted)
+    yield _flagged("Item fit", "items", of_items)
+    if of_pairs:
+        yield _flagged("Local dependence", "pairs of items", of_pairs[0])
     else:
         yield "Local dependence", f"Not checked: there are more than {MAX_PAIRED_ITEMS} items.", pd.DataFrame()
     yield _flagged("Raw scores", "scores", checks.raw_scores(draws, _ALPHA, ci_prob, None))
-    yield _flagged("Person fit", "persons", checks.person_fit(draws, _ALPHA, ci_prob, None), show=persons)
+    yield _flagged("Person fit", "persons", of_persons, show=persons)
 
 
 def _figures(draws: Draws, ci_prob: float) -> Iterator[tuple[str, str]]:

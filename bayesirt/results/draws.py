@@ -168,5 +168,4 @@ class Draws:
 
 def draw_classes(membership: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A class ``[sample, person]`` from its probabilities ``[sample, class, person]``."""
-    with np.errstate(divide="ignore"):
-        return pick(np.log(np.swapaxes(membership, 1, 2)), rng)
+    return pick(np.swapaxes(membership, 1, 2), rng)

@@ -1,5 +1,7 @@
 """The fit of each item, or of each level of another grouping, such as the raters."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -11,7 +13,7 @@ from bayesirt.model.predictors import trait_slopes
 from bayesirt.results import score_groups
 from bayesirt.results.draws import Draws
 from bayesirt.results.fixed_persons import for_checking
-from bayesirt.results.replicates import DRAWS, Compared, Draw, checked_rate, mean_squares
+from bayesirt.results.replicates import DRAWS, Answers, Check, Compared, checked_rate, mean_squares
 from bayesirt.results.steering import STEERED, answers_steer
 from bayesirt.results.summaries import describe, labelled
 
@@ -58,18 +60,26 @@ class _Rest:
         return (found < _UNRELATED * typical) & (special.ndtr((found - typical) * np.sqrt(n_persons)) < level)
 
 
-def item_fit(draws: Draws, by: str, alpha: float, ci_prob: float, seed: int | None) -> pd.DataFrame:
+def item_fit(draws: Draws, by: str, alpha: float, ci_prob: float) -> Check:
     data, alpha = draws.design.data, checked_rate(alpha)
     draws, by = for_checking(draws), data.id_names.get(by, by)
-    design, is_steered = draws.design, answers_steer(draws)
     require_columns(data, [by], "by=")
     group, levels = (data.item, data.items) if by == "item" else code_ids(data.rows([by])[by], by)
-    rest = _Rest(draws, group, len(levels))
+    rest, counts = _Rest(draws, group, len(levels)), pd.Series(np.bincount(group, minlength=len(levels)), levels)
+    observed = rest.correlations(data.points)
 
-    def statistic(draw: Draw, scores: np.ndarray) -> np.ndarray:
-        return np.array([*mean_squares(group, len(levels), draw, scores), rest.correlations(draw.points_of(scores))])
+    def statistic(answers: Answers) -> np.ndarray:
+        item_rest = observed if answers.are_observed else rest.correlations(answers.points)
+        return np.array([*mean_squares(group, counts.to_numpy(), answers), item_rest])
 
-    infit, outfit, item_rest = Compared.of(draws, seed, statistic).parts()
+    return Check(statistic, partial(_table, draws, by, rest, counts, alpha, ci_prob))
+
+
+def _table(
+    draws: Draws, by: str, rest: _Rest, counts: pd.Series, alpha: float, ci_prob: float, compared: Compared
+) -> pd.DataFrame:
+    design, data, levels = draws.design, draws.design.data, counts.index
+    infit, outfit, item_rest = compared.parts()
     table = describe(infit.observed, ci_prob, "infit").assign(infit_p=infit.p_values())
     # One surprising answer can make outfit as large as one likes.
     outfit_p = outfit.p_values(least_scale=np.inf)
@@ -77,7 +87,7 @@ def item_fit(draws: Draws, by: str, alpha: float, ci_prob: float, seed: int | No
     expected = np.ma.masked_invalid(item_rest.replicated).mean(axis=0).filled(np.nan)
     table = table.assign(item_rest=item_rest.observed[0], item_rest_expected=expected, item_rest_p=item_rest.p_values())
     notes = {
-        "no responses": np.bincount(group, minlength=len(levels)) == 0,
+        "no responses": counts.to_numpy() == 0,
         "no item_rest: it or the rest does not vary, or there is no rest": table["item_rest_p"].isna(),
     }
     if by == "item":
@@ -88,7 +98,7 @@ def item_fit(draws: Draws, by: str, alpha: float, ci_prob: float, seed: int | No
         )
         notes[f"no s_x2: {why}"] = table["s_x2"].isna()
 
-    if is_steered:
+    if answers_steer(draws):
         table[table.columns.intersection(["item_rest_expected", "item_rest_p", "s_x2", "s_x2_df", "s_x2_p"])] = np.nan
         notes = {
             "no responses": notes["no responses"],

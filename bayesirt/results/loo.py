@@ -17,7 +17,8 @@ from bayesirt.model.design import Design
 from bayesirt.model.predictors import Rows
 from bayesirt.model.simulation import in_class
 from bayesirt.model.values import slices
-from bayesirt.progress import with_progress
+from bayesirt.progress import in_threads, with_progress
+from bayesirt.results import psis
 from bayesirt.results.draws import Draws
 from bayesirt.results.joint import Joint
 from bayesirt.results.persons import integration_draws
@@ -25,7 +26,8 @@ from bayesirt.results.scoring import require_population
 
 _MANY = 40_000_000  # responses times draws, beyond which the draws are thinned
 _MIN_DRAWS = 400
-# ArviZ would give these once for each chunk. They are reported here for the whole.
+_NUMBERS_AT_ONCE = 100_000  # which stay in the cache
+# What these say is reported here, in the model's own terms.
 _ARVIZ_WARNINGS = "(?s).*(Pareto|point-wise|tail)"
 
 
@@ -58,32 +60,40 @@ def pointwise(draws: Draws, unit: str, thin: bool) -> Iterator[xr.DataArray]:
         yield labelled(log_p[:, np.arange(log_p.shape[1]), data.score[part]], "observation", np.arange(len(data))[part])
 
 
+def _left_out(chunk: xr.DataArray) -> xr.Dataset:
+    """`psis.left_out` under the labels that ArviZ gives."""
+    by_unit, unit = chunk.transpose(..., "chain", "draw"), chunk.dims[-1]
+    flat = np.ascontiguousarray(by_unit).reshape(len(by_unit), -1)
+    if psis.tail_length(flat.shape[1]) < psis.MIN_TAIL:
+        raise ModelError(f"LOO needs more than the {flat.shape[1]} draws of this fit.")
+    parts = in_threads(lambda units: psis.left_out(flat[units]), slices(len(flat), flat.shape[1], _NUMBERS_AT_ONCE))
+    found = dict(zip(psis.LeftOut._fields, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+    log_weights = by_unit.copy(data=found.pop("log_weights").reshape(by_unit.shape))
+    return xr.Dataset({"log_weights": log_weights, **{name: (unit, values) for name, values in found.items()}})
+
+
 def loo(draws: Draws, unit: str) -> Any:
-    """ArviZ's PSIS-LOO, a chunk at a time so that memory stays small."""
-    # The draws of a passing fit are nearly independent, and ArviZ uses this only for the length of the tail.
-    parts = []
-    for chunk in pointwise(draws, unit, thin=True):
-        with ignoring(_ARVIZ_WARNINGS), np.errstate(all="ignore"):
-            parts.append(
-                azs.loo(xr.DataTree.from_dict({"log_likelihood": chunk.to_dataset()}), pointwise=True, reff=1.0)
-            )
-    elpd, k, log_weights = (
-        xr.concat([getattr(part, name) for part in parts], parts[0].elpd_i.dims[0])
-        for name in ("elpd_i", "pareto_k", "log_weights")
-    )
-    bad = int((k > parts[0].good_k).sum())
-    if bad:
+    """PSIS-LOO as ArviZ's result, a chunk at a time so that memory stays small."""
+    parts = [_left_out(chunk) for chunk in pointwise(draws, unit, thin=True)]
+    (dim,) = parts[0]["elpd"].dims
+    found = xr.concat(parts, dim)
+    elpd, k, log_weights = (found[name].rename("response") for name in ("elpd", "pareto_k", "log_weights"))
+    # ArviZ makes the result, for any one unit, since its class differs between versions.
+    first = {"log_weights": log_weights[:1], "pareto_k": k[:1]}
+    with ignoring(_ARVIZ_WARNINGS), np.errstate(all="ignore"):
+        result = azs.loo(xr.DataTree.from_dict({"log_likelihood": log_weights[:1].to_dataset()}), reff=1.0, **first)
+    if bad := int((k > result.good_k).sum()):
         warn(
-            f"{bad} of {k.size:,} {unit}s have a Pareto k above {parts[0].good_k:.2f}, so LOO may flatter this model.",
+            f"{bad} of {k.size:,} {unit}s have a Pareto k above {result.good_k:.2f}, so LOO may flatter this model.",
             UserWarning,
         )
     totals = {
         "elpd": float(elpd.sum()),
         "se": float(np.sqrt(elpd.size * elpd.var(ddof=1))),
-        "p": sum(part.p for part in parts),
+        "p": float((found["in_sample"] - elpd).sum()),
     }
     return replace(
-        parts[0], **totals, n_data_points=elpd.size, warning=bool(bad), elpd_i=elpd, pareto_k=k, log_weights=log_weights
+        result, **totals, n_data_points=elpd.size, warning=bool(bad), elpd_i=elpd, pareto_k=k, log_weights=log_weights
     )
 
 

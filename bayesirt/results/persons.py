@@ -120,9 +120,9 @@ def class_names(design: Design) -> list[str]:
     return [f"class_{k}" for k in range(1, design.classes + 1)]
 
 
-def ability_draws(draws: Draws, at_most: int | None = None) -> np.ndarray:
+def ability_draws(draws: Draws) -> np.ndarray:
     """``[sample, ability, person]``, in the order of `ability_names`."""
-    design, values = draws.design, flattened(draws.complete, at_most)
+    design, values = draws.design, flattened(draws.complete)
     found = abilities(design, values)
     return by_person(design, np.broadcast_to(found, (count(values), design.classes, found.shape[-1])))
 

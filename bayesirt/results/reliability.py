@@ -7,7 +7,7 @@ from bayesirt.errors import ModelError
 from bayesirt.results.draws import Draws
 from bayesirt.results.fixed_persons import for_checking
 from bayesirt.results.joint import Joint
-from bayesirt.results.persons import ability_draws, ability_names
+from bayesirt.results.persons import ability_names
 from bayesirt.results.scoring import persons
 from bayesirt.results.summaries import describe, labelled
 
@@ -24,12 +24,9 @@ def reliability(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
         ability_names(design),
         design.data.counts("person") > 0,
     )
-    if design.classes > 1:
-        joint = Joint.of(draws, _DRAWS)
-        by_trait = np.moveaxis(joint.abilities(), 1, 0)
-        sides = [(true, answered & (joint.member == k)) for k in range(design.classes) for true in by_trait]
-    else:
-        sides = [(true, answered) for true in np.moveaxis(ability_draws(for_checking(draws), _DRAWS), 1, 0)]
+    joint = Joint.of(for_checking(draws), _DRAWS)
+    by_trait = np.moveaxis(joint.abilities(), 1, 0)
+    sides = [(true, answered & (joint.member == k)) for k in range(design.classes) for true in by_trait]
     found = [
         _squared_correlation(true, scores[name].to_numpy(), its) for name, (true, its) in zip(names, sides, strict=True)
     ]

@@ -1,16 +1,17 @@
 """Replicates of the data that the fitted model makes, and how extreme the data is among them."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesirt.errors import ModelError
 from bayesirt.model.predictors import Rows
 from bayesirt.model.simulation import in_class, pick
-from bayesirt.model.values import taken
-from bayesirt.progress import with_progress
+from bayesirt.model.values import slices, taken
+from bayesirt.progress import in_threads
 from bayesirt.results.draws import Draws
 from bayesirt.results.fixed_persons import for_checking
 from bayesirt.results.joint import Joint
@@ -19,29 +20,17 @@ DRAWS = 500
 _TAIL = 0.1  # the share of replicates from which a tail is extended
 
 
-@dataclass(frozen=True)
-class Draw:
-    """One draw's view of each response."""
+class Answers(NamedTuple):
+    """The responses, or a replicate of them, beside what one draw expects of each."""
 
-    log_p: np.ndarray  # [response, category]
-    points: np.ndarray  # [response, category], what each adds to a raw score
-    mean: np.ndarray  # of the points
+    log_p: np.ndarray  # of its score
+    points: np.ndarray  # what it adds to a raw score
+    residual: np.ndarray  # of the points
     variance: np.ndarray
-
-    def points_of(self, scores: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(self.points, scores[:, None], axis=1)[:, 0]
+    are_observed: bool
 
 
-def replicates(draws: Draws, seed: int | None, at_most: int = DRAWS) -> Iterator[tuple[Draw, np.ndarray]]:
-    """For each draw, what the model expects of the same persons, and scores drawn from that."""
-    draws = for_checking(draws)
-    design, joint, rng = draws.design, Joint.of(draws, at_most, seed), draws.rng("checks", seed)
-    rows, points = Rows.of_responses(design), design.data.points_table[design.data.item].astype(float)
-    for sample in with_progress(range(len(joint)), "Replicating"):
-        log_p = in_class(design, rows.log_probabilities(taken(joint.values, sample)), joint.member[sample])
-        weighted = np.exp(log_p) * points
-        mean, square = np.einsum("rc->r", weighted), np.einsum("rc,rc->r", weighted, points)
-        yield Draw(log_p, points, mean, np.maximum(square - mean**2, 1e-12)), pick(log_p, rng)
+type Statistic = Callable[[Answers], np.ndarray]
 
 
 class Compared(NamedTuple):
@@ -49,13 +38,6 @@ class Compared(NamedTuple):
 
     observed: np.ndarray
     replicated: np.ndarray
-
-    @classmethod
-    def of(cls, draws: Draws, seed: int | None, statistic: Callable[[Draw, np.ndarray], np.ndarray]) -> "Compared":
-        scores = draws.design.data.score
-        with np.errstate(invalid="ignore", divide="ignore"):
-            pairs = [(statistic(draw, scores), statistic(draw, again)) for draw, again in replicates(draws, seed)]
-        return cls(*map(np.array, zip(*pairs, strict=True)))
 
     def parts(self) -> list["Compared"]:
         """One for each statistic along the second axis."""
@@ -85,11 +67,62 @@ def _upper_tail(excess: np.ndarray, usable: np.ndarray, least_scale: float) -> n
     return p
 
 
-def mean_squares(group: np.ndarray, size: int, draw: Draw, scores: np.ndarray) -> list[np.ndarray]:
-    """Infit and outfit."""
-    squares = (draw.points_of(scores) - draw.mean) ** 2
-    infit = np.bincount(group, squares, size) / np.bincount(group, draw.variance, size)
-    return [infit, np.bincount(group, squares / draw.variance, size) / np.bincount(group, minlength=size)]
+class Check(NamedTuple):
+    """A statistic, and how its comparison becomes a table."""
+
+    statistic: Statistic
+    table: Callable[[Compared], pd.DataFrame]
+
+
+class Replicates:
+    """For each of some draws, what the model expects of the same persons, and scores drawn from that."""
+
+    def __init__(self, draws: Draws, seed: int | None, at_most: int = DRAWS) -> None:
+        draws = for_checking(draws)
+        self.design, self.joint = draws.design, Joint.of(draws, at_most, seed)
+        self.rows, self.rngs = Rows.of_responses(self.design), draws.rng("checks", seed).spawn(len(self.joint))
+        self.points = self.design.data.points_table[self.design.data.item].astype(float)  # [response, category]
+        self.row_starts = np.arange(0, self.points.size, self.points.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.joint)
+
+    def at(self, sample: int) -> tuple[Answers, Answers]:
+        """The data, and a replicate."""
+        values, member = taken(self.joint.values, sample), self.joint.member[sample]
+        log_p = in_class(self.design, self.rows.log_probabilities(values), member)
+        chances = np.exp(log_p)
+        weighted = chances * self.points
+        mean, square = np.einsum("rc->r", weighted), np.einsum("rc,rc->r", weighted, self.points)
+        variance = np.maximum(square - mean**2, 1e-12)
+
+        def answers(scores: np.ndarray, are_observed: bool) -> Answers:
+            points = self.points.take(chosen := self.row_starts + scores)
+            return Answers(log_p.take(chosen), points, points - mean, variance, are_observed)
+
+        return answers(self.design.data.score, True), answers(pick(chances, self.rngs[sample]), False)
+
+
+def checked(draws: Draws, seed: int | None, *checks: Check) -> list[pd.DataFrame]:
+    """Each check's table. They share their replicates, so each is what it would be alone."""
+    replicates = Replicates(draws, seed)
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def statistics(samples: slice) -> list[list[list[np.ndarray]]]:
+        pairs = map(replicates.at, range(samples.start, samples.stop))
+        return [[list(map(check.statistic, pair)) for check in checks] for pair in pairs]
+
+    parts = in_threads(statistics, slices(len(replicates), replicates.points.size), "Replicating")
+    by_check = zip(*chain.from_iterable(parts), strict=True)
+    compared = (Compared(*map(np.array, zip(*pairs, strict=True))) for pairs in by_check)
+    return [check.table(its) for check, its in zip(checks, compared, strict=True)]
+
+
+def mean_squares(group: np.ndarray, counts: np.ndarray, answers: Answers) -> list[np.ndarray]:
+    """Infit and outfit, for groups with so many responses."""
+    squares, size = answers.residual**2, len(counts)
+    infit = np.bincount(group, squares, size) / np.bincount(group, answers.variance, size)
+    return [infit, np.bincount(group, squares / answers.variance, size) / counts]
 
 
 def checked_rate(alpha: float) -> float:

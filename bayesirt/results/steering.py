@@ -9,7 +9,7 @@ from scipy import sparse, special
 
 from bayesirt.data.booklets import answered
 from bayesirt.results.draws import Draws
-from bayesirt.results.replicates import replicates
+from bayesirt.results.replicates import Replicates
 
 STEERED = "the answers foretell which other items a person got, as in an adaptive test"
 _DRAWS = 20
@@ -32,10 +32,9 @@ def _answers_steer(draws: Draws) -> bool:
     given = answered(data).sign()[:, chosen]
     if given.nnz == np.prod(given.shape):
         return False
-    total, n_draws = np.zeros(len(data)), 0
-    for draw, _ in replicates(draws, None, _DRAWS):
-        total, n_draws = total + draw.points_of(data.score) - draw.mean, n_draws + 1
-    residuals = sparse.csr_array((total / n_draws, (data.person, data.item)), (len(data.persons), len(data.items)))
+    replicates = Replicates(draws, None, _DRAWS)
+    mean = sum(replicates.at(sample)[0].residual for sample in range(len(replicates))) / len(replicates)
+    residuals = sparse.csr_array((mean, (data.person, data.item)), (len(data.persons), len(data.items)))
     residuals = residuals[:, chosen]
 
     n, sums, squares = (its.sum(axis=0)[:, None] for its in (given, residuals, residuals.power(2)))

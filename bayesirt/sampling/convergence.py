@@ -3,17 +3,15 @@
 These are ArviZ's numbers, and are tested against it. It takes one parameter at a time, which can outlast the sampling.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pandas as pd
 from scipy import fft, special
 
 from bayesirt.model.values import slices
+from bayesirt.progress import in_threads
 
 _TAILS = (0.05, 0.95)
 _NUMBERS_AT_ONCE = 100_000  # which stay in the cache
-_THREADS = 4
 
 # Arrays here are [column, chain, draw].
 
@@ -78,6 +76,5 @@ def convergence(draws: np.ndarray) -> pd.DataFrame:
         low, high = (_ess(1.0 * (halves <= end)) for end in np.quantile(chains, _TAILS, axis=(1, 2), keepdims=True))
         table[varying[part]] = np.column_stack([r_hat, _ess(bulk), np.minimum(low, high)])
 
-    with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(fill, slices(len(varying), n_chains * n_draws, _NUMBERS_AT_ONCE)))
+    in_threads(fill, slices(len(varying), n_chains * n_draws, _NUMBERS_AT_ONCE))
     return pd.DataFrame(table, columns=["r_hat", "ess_bulk", "ess_tail"])
