@@ -5,25 +5,30 @@ function calls. So each module's code is cached in a folder named after its `fin
 """
 
 import ast
+import gc
 import hashlib
 import os
 import shutil
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import llvmlite
+import llvmlite.binding
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from platformdirs import user_cache_path
 
 _PACKAGE = Path(__file__).parent
 _KEPT_SECONDS = 30 * 24 * 3600  # since a folder's last use
+_ANY_COUNT = 2**32 - 1  # LLVM's own limit on unrolling
+_under_way = threading.Event()  # a compilation, which may start others
 
 
 def _file_of(module: str) -> Path | None:
@@ -104,12 +109,34 @@ def _cached(function: Callable[..., Any]) -> Iterator[bool]:
         numba.config.CACHE_DIR = usual
 
 
+@contextmanager
+def _our_settings() -> Iterator[None]:
+    """For the length of one compilation, since they would reach all other code in the process.
+
+    Our loops are so short that unrolling makes them slower. And the compiler leaves little garbage, but makes so many
+    objects that looking for it takes a tenth of its time.
+    """
+    with global_compiler_lock, ExitStack() as undo:
+        if not _under_way.is_set():
+            _under_way.set()
+            undo.callback(_under_way.clear)
+            llvmlite.binding.set_option("", "-unroll-max-count=1")
+            undo.callback(llvmlite.binding.set_option, "", f"-unroll-max-count={_ANY_COUNT}")
+            if gc.isenabled():
+                gc.disable()
+                undo.callback(gc.enable)
+        yield
+
+
 def jit(function: Any = None, *, fastmath: bool | set[str] = False, **options: Any) -> Any:
     """`numba.njit`. `fastmath` is always set, since else the flags of whichever caller compiles first apply."""
     if function is None:
         return partial(jit, fastmath=fastmath, **options)
     with _cached(function) as is_cached:
-        return numba.njit(function, cache=is_cached, fastmath=fastmath, error_model="numpy", nogil=True, **options)
+        options |= {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
+        dispatcher = numba.njit(function, cache=is_cached, fastmath=fastmath, **options)
+    dispatcher.compile = _our_settings()(dispatcher.compile)
+    return dispatcher
 
 
 # For loops over finite numbers only: these flags let the compiler assume that there is no NaN.
@@ -122,5 +149,5 @@ view = partial(fast, inline="always")
 
 def c_function(signature: Any, function: Callable[..., Any]) -> Any:
     """`numba.cfunc`, cached as `jit` is."""
-    with _cached(function) as is_cached:
+    with _cached(function) as is_cached, _our_settings():
         return numba.cfunc(signature, cache=is_cached, fastmath=False, error_model="numpy")(function)

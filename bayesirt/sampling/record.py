@@ -1,6 +1,5 @@
 """What a fit is asked for, and the record of how it was made."""
 
-import os
 import platform
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
@@ -11,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from bayesirt.errors import ModelError, listing
+from bayesirt.progress import usable_cores
 from bayesirt.release import __version__
 from bayesirt.sampling.samplers import SAMPLERS, Settings
 
@@ -61,12 +61,11 @@ class Request:
         return {name: value for name, value in asdict(self).items() if name not in ("cores", "progressbar")}
 
     def first_settings(self) -> Settings:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return Settings(
             draws=int(self.draws or DRAWS),
-            tune=int(self.tune or (300 if self.is_tuned and self.sampler == "nutpie" else 1000)),
+            tune=int(self.tune or (200 if self.is_tuned and self.sampler == "nutpie" else 1000)),
             chains=int(self.chains),
-            cores=int(self.cores or min(self.chains, cores)),
+            cores=int(self.cores or min(self.chains, usable_cores())),
             target_accept=self.target_accept or TARGET_ACCEPTS[0],
             sampler=self.sampler,
             progressbar=self.progressbar,
