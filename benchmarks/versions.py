@@ -18,11 +18,16 @@ import numpy as np
 
 import bayesirt as irt
 
+AFTER_THE_FIT = {"timss": {"report": ["report.html"], "loo": ["response"]}}
+
 
 def measure(job: Path, seed: int) -> dict[str, float]:
-    """The whole of a fit of 1,000 draws a chain, once its graph has been compiled in this process."""
+    """The whole of a fit of 1,000 draws a chain, once its graph has been compiled in this process.
+
+    That is a default fit if it passes. If it does not, a default fit would run again, and take longer.
+    """
     warnings.simplefilter("ignore")
-    table, builder, formulas, classes = pickle.loads(job.read_bytes())
+    table, builder, formulas, classes, calls = pickle.loads(job.read_bytes())
     membership = formulas.pop("membership", "1")
     model = getattr(irt, builder)(irt.Responses.from_long(table), **formulas)
     model = irt.mixture(model, classes, membership)
@@ -31,7 +36,14 @@ def measure(job: Path, seed: int) -> dict[str, float]:
     middle = time.perf_counter()
     fit = model.fit(seed=seed, draws=1000, progressbar=False)
     seconds, ess = time.perf_counter() - middle, fit.diagnose().table["ess_bulk"].min()
-    return {"set-up": middle - start, "fit": seconds, "per 1,000 ESS": 1000 * seconds / ess}
+    found = {"set-up, s": middle - start, "fit, s": seconds, "ESS/s": ess / seconds, "passes": 1 * fit.diagnose().ok}
+    if calls:
+        fit.save("fit.nc")
+    for name, arguments in calls.items():
+        loaded, start = irt.load("fit.nc"), time.perf_counter()
+        getattr(loaded, name)(*arguments)
+        found[f"{name}, s"] = time.perf_counter() - start
+    return found
 
 
 def main(other: str, *names: str) -> None:
@@ -43,13 +55,14 @@ def main(other: str, *names: str) -> None:
         table = design.data.to_frame().assign(response=design.data.score)
         with tempfile.TemporaryDirectory() as folder:
             job = Path(folder, "job.pickle")
-            job.write_bytes(pickle.dumps((table, spec.families, dict(spec.formulas), spec.classes)))
-            for seed in (1, 2, 3) if name in SPEED else (1,):
+            calls = AFTER_THE_FIT.get(name, {})
+            job.write_bytes(pickle.dumps((table, spec.families, dict(spec.formulas), spec.classes, calls)))
+            for seed in (1, 2, 3) if name in SPEED and not calls else (1,):
                 for python, found in runs.items():
                     command = [python, __file__, "--measure", str(job), str(seed)]
                     found.append(json.loads(subprocess.run(command, cwd=folder, stdout=-1, check=True).stdout))
         ours, theirs = ({key: np.median([run[key] for run in found]) for key in found[0]} for found in runs.values())
-        print(f"{name:12}", "; ".join(f"{key} {ours[key]:.2f} s, other {theirs[key]:.2f}" for key in ours), flush=True)
+        print(f"{name:12}", "; ".join(f"{key} {ours[key]:.2f}, other {theirs[key]:.2f}" for key in ours), flush=True)
 
 
 if __name__ == "__main__":
