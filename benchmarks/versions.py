@@ -2,7 +2,8 @@
 
 python -m benchmarks.versions OTHER_PYTHON [WORKLOAD ...]
 
-OTHER_PYTHON is the interpreter of an environment that has the other version. Only public calls are timed.
+OTHER_PYTHON is the interpreter of an environment that has the other version. ESS/s is the worst bulk ESS over the
+seconds of warm-up and sampling.
 """
 
 import json
@@ -12,13 +13,25 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import numpy as np
+import nutpie
 
 import bayesirt as irt
 
 AFTER_THE_FIT = {"timss": {"report": ["report.html"], "loo": ["response"]}}
+
+
+def timed(function: Callable[..., Any], seconds: list[float], *arguments: Any, **keywords: Any) -> Any:
+    start = time.perf_counter()
+    found = function(*arguments, **keywords)
+    seconds.append(time.perf_counter() - start)
+    return found
 
 
 def measure(job: Path, seed: int) -> dict[str, float]:
@@ -34,9 +47,16 @@ def measure(job: Path, seed: int) -> dict[str, float]:
     start = time.perf_counter()
     model.fit(seed=seed, tune=2, draws=4, chains=2, progressbar=False)
     middle = time.perf_counter()
-    fit = model.fit(seed=seed, draws=1000, progressbar=False)
+    sampling: list[float] = []
+    with mock.patch("nutpie.sample", partial(timed, nutpie.sample, sampling)):
+        fit = model.fit(seed=seed, draws=1000, progressbar=False)
     seconds, ess = time.perf_counter() - middle, fit.diagnose().table["ess_bulk"].min()
-    found = {"set-up, s": middle - start, "fit, s": seconds, "ESS/s": ess / seconds, "passes": 1 * fit.diagnose().ok}
+    found = {
+        "set-up, s": middle - start,
+        "fit, s": seconds,
+        "ESS/s": ess / sum(sampling),
+        "passes": 1 * fit.diagnose().ok,
+    }
     if calls:
         fit.save("fit.nc")
     for name, arguments in calls.items():

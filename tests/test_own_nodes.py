@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
@@ -25,10 +26,14 @@ from tests.test_kernels import FORMATS, MODELS, build, observed, point
 
 TWO = {"a": ["i1", "i2", "i3"], "b": ["i4", "i5", "i6"]}
 CROSSED = {"a": ["i1", "i2", "i3", "i4"], "b": ["i4", "i5", "i6"]}
+ANCHORS = pd.DataFrame({"easiness": [0.5, -0.3], "discrimination": [1.2, 0.8]}, ["i1", "i4"])
 SEVERAL = {
     "random weights": lambda d: irt.rasch(d, "age + (1 + kind|person)", "seconds + (1|item)"),
     "slope by response": lambda d: irt.two_pl(d, "seconds + (1 + position|person)", spread="gender"),
     "effect on easiness": lambda d: irt.three_pl(d, easiness="1 + (1|item) + (0 + scale(seconds)|person)"),
+    "anchored, by response": lambda d: irt.two_pl(
+        d, "age * position + (1|person)", "seconds + gender + (1|item)", anchors=ANCHORS
+    ),
     "testlets": lambda d: irt.two_pl(d, "(1|person) + (1|person:kind)"),
     "graded traits": lambda d: irt.graded(d, "gender + (1|school/person)", traits=TWO, spread="gender"),
     "partial credit, crossed": lambda d: irt.partial_credit(d, "gender + (1|person)", traits=CROSSED),
@@ -83,6 +88,18 @@ def test_the_likelihood_equals_a_product_grid(name):
     expected = special.logsumexp(on_product_grid(rule.design, values_at(rule, x))[0], axis=(0, 1)).sum()
     assert rule.near(x).on(4096)(x)[0] == pytest.approx(expected, abs=0.005)
     assert rule.near(x).on(32)(x)[0] == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("formulas", [("seconds + (1|person)",), ("(1|person)", "seconds + (1|item)")])
+def test_single_precision_copes_with_any_unit_and_origin_of_a_covariate(formulas):
+    table = long_table(20, 6)
+    versions = (
+        table.assign(seconds=table["seconds"] * unit + origin) for unit, origin in ((1, 0), (1e-7, 0), (9, 2e9))
+    )
+    first, *others = (OwnNodes.of(irt.two_pl(responses(its), *formulas).design) for its in versions)
+    x = point(first, 0, 0.4)
+    for other in others:
+        np.testing.assert_allclose(np.append(*other(x)), np.append(*first(x)), atol=1e-4)
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if "fixed persons" not in name])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from bayesirt.model.variables import EffectBlock
 # values of its factor's rows.
 UNKNOWN = "unknown part of ability"
 ABSENT, NO_EFFECT = -2, -1
+# So many loads that read a coefficient cost about as much as one that reads an entry for each response.
+_MAX_COEFFICIENTS, _MANY_CELLS = 6, 0.25
 
 
 class Load(NamedTuple):
@@ -46,6 +49,13 @@ class Part:
         return (int(self.rank.max(initial=0)) + 1) * self.width
 
 
+class _Products(NamedTuple):
+    """A predictor as a sum of covariates times entries of the person table, and a constant."""
+
+    pairs: list[tuple[np.ndarray, np.ndarray]]  # for each response
+    constant: Linear
+
+
 class _Table:
     """The person table in the making."""
 
@@ -65,6 +75,39 @@ class _Table:
             return None
         frame, cell = design.data.cells(predictor.columns)
         return self.add(predictor.at(frame)) + cell
+
+    def products(self, predictor: Predictor, design: Design) -> _Products:
+        """Add a predictor. For a covariate that varies by response the entry is its coefficient, to keep them few."""
+        data, pairs, means = design.data, [], []
+        of_responses = frozenset(name for name, level in data.levels.items() if level == "response")
+        varying = predictor.only(lambda needs: not of_responses.isdisjoint(needs))
+        frame, cell = data.cells(varying.columns)
+        if varying.terms and len(frame) > _MANY_CELLS * len(data):
+            columns = list(islice(_columns_of(varying.at(frame)), _MAX_COEFFICIENTS + 1))
+            if len(columns) <= _MAX_COEFFICIENTS:
+                predictor = predictor.only(of_responses.isdisjoint)
+                # Standardised, so that single precision copes with any unit and origin.
+                for covariate, value in columns:
+                    means.append(_times(mean := covariate.mean(), value))
+                    if np.ptp(covariate):
+                        entry = self.add(Linear(np.zeros(1), (_times(sd := covariate.std(), value),)))
+                        pairs.append((((covariate - mean) / sd)[cell], np.full(len(data), entry)))
+        if (entries := self.entries(predictor, design)) is not None:
+            pairs.append((np.ones(len(data)), entries))
+        return _Products(pairs, Linear(np.zeros(1), tuple(means)))
+
+
+def _columns_of(linear: Linear) -> Iterator[tuple[np.ndarray, Operator]]:
+    """Covariates, each with the one value that it multiplies. Their products add up to `linear`, less its offset."""
+    for operator in linear.operators:
+        covariates = sparse.hstack([operator.matrix, -operator.rows], "csc")
+        values = sparse.vstack([sparse.eye_array(operator.matrix.shape[1]), operator.means], "csr")
+        for at in np.flatnonzero(np.diff(covariates.indptr)):
+            yield covariates[:, [at]].toarray().ravel(), Operator.uncentred(operator.variable, values[[at]])
+
+
+def _times(factor: float, value: Operator) -> Operator:
+    return replace(value, matrix=factor * value.matrix)
 
 
 def obstacle_to_tiling(design: Design) -> str | None:
@@ -156,19 +199,21 @@ class PersonSide(NamedTuple):
     factor_rows: np.ndarray
     log_shares: np.ndarray  # each person's entry
     n_entries: int
+    for_items: Linear  # one value, which the loads leave to be added to every item's easiness
 
 
 def loads_of(design: Design, has_unknown: bool) -> PersonSide:
     data, table, (easiness, added) = design.data, _Table(), split_easiness(design)
-    layers, ones = design.layers, np.ones(len(data))
+    layers = design.layers
     applies = [design.item_trait_counts[data.item] > number for number in range(len(layers))]
-    loads = [
-        Load(np.where(applies[number], NO_EFFECT, ABSENT), FIRST_WEIGHT + number, ones, entry)
-        for number, layer in enumerate(layers)
-        if (entry := table.entries(design.without_persons("ability"), layer)) is not None
-    ]
-    if (entry := table.entries(added, design)) is not None:
-        loads.append(Load(np.full(len(data), NO_EFFECT), NONE, ones, entry))
+    loads = []
+    for number, layer in enumerate(layers):
+        pairs, constant = table.products(design.without_persons("ability"), layer)
+        if constant.operators:
+            pairs.append((np.ones(len(data)), np.full(len(data), table.add(constant))))
+        loads += [Load(np.where(applies[number], NO_EFFECT, ABSENT), FIRST_WEIGHT + number, *pair) for pair in pairs]
+    pairs, for_items = table.products(added, design)
+    loads += [Load(np.full(len(data), NO_EFFECT), NONE, *pair) for pair in pairs]
     first_spread, spreads = table.size, [table.entries(design.predictors["spread"], layer) for layer in layers]
     parts = _parts(design, table, has_unknown)
     for part in parts:
@@ -183,4 +228,4 @@ def loads_of(design: Design, has_unknown: bool) -> PersonSide:
     membership, persons = design.predictors["membership"], data.table("person")
     person_cell, examples = combine([persons[name] for name in sorted(membership.columns)], len(persons))
     log_shares = table.add(membership.at(persons.iloc[examples])) + person_cell
-    return PersonSide(loads, parts, table.linears, first_spread, factor_rows, log_shares, table.size)
+    return PersonSide(loads, parts, table.linears, first_spread, factor_rows, log_shares, table.size, for_items)

@@ -1,13 +1,13 @@
 """A design as the kernel for own nodes sees it: two tables of linear values, and the responses in tiles."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from bayesirt.data.labels import combine, distinct_sets, first_rows
 from bayesirt.errors import ModelError
-from bayesirt.formula.terms import Linear
+from bayesirt.formula.terms import Linear, one_hot
 from bayesirt.marginal.cells import rows_of
 from bayesirt.marginal.fast import tiles
 from bayesirt.marginal.fast.inputs import Layout
@@ -44,7 +44,10 @@ class Tiling:
         first_entry = (len(rows.score) + len(forms.forms)) * forms.n_fields
         arranged = _Arranged(design, forms, cell_forms[item_cell], side.loads, side.parts, first_entry)
         layout = Layout(tapes, rows, design.classes, len(of_items), side.first_spread, side.factor_rows, side.n_entries)
-        linears = [predictor.at(item_frame) for predictor in of_items.values()] + side.linears
+        columns = {name: predictor.at(item_frame) for name, predictor in of_items.items()}
+        added = side.for_items.left_multiplied(one_hot(np.zeros(len(item_frame), int), 1))
+        columns["easiness"] = replace(columns["easiness"], operators=columns["easiness"].operators + added.operators)
+        linears = [*columns.values(), *side.linears]
         return cls(design, linears, layout, arranged.tiles(row, side.log_shares), side.parts, arranged.slots)
 
     @property
@@ -104,11 +107,6 @@ class _Arranged:
         load_starts, (column, number) = np.append(0, np.cumsum(is_there.sum(axis=1))), np.nonzero(is_there)
         key, form = self.keys[column, number], self.form[self.example]
         first_effects = load_starts[:-1] + (self.keys == NO_EFFECT).sum(axis=1)
-        load_records = [
-            np.where(key >= 0, self.slots[self.column_tile[column], key], NONE),
-            np.array([load.field for load in self.loads])[number],
-            np.array([load.entry is not None for load in self.loads])[number],
-        ]
 
         records = np.tile(self.first_entry - (len(self.forms.forms) - form[:, None]) * n_fields, PERSONS)
         records[self.column, self.lane] = row * n_fields
@@ -120,6 +118,15 @@ class _Arranged:
             has = np.flatnonzero(load.key != ABSENT)
             covariates[at := (positions[self.column[has]], self.lane[has])] = load.covariate[has]
             entries[at] += 0 if load.entry is None else load.entry[has].astype(np.int32)
+        # A lane whose covariate is 0 may read any entry.
+        highest = entries.max(axis=1, keepdims=True)
+        entries = np.where(covariates == 0, highest, entries)
+        n_entries = np.where((entries == highest).all(axis=1), 1, PERSONS)
+        load_records = [
+            np.where(key >= 0, self.slots[self.column_tile[column], key], NONE),
+            np.array([load.field for load in self.loads])[number],
+            np.array([load.entry is not None for load in self.loads])[number] * n_entries,
+        ]
 
         starts, n_slots = np.searchsorted(self.column_tile, np.arange(len(self.slots) + 1)), self.slots.max(axis=1) + 1
         tile_records = [starts[:-1], starts[1:], load_starts[starts[:-1]], np.cumsum(n_slots) - n_slots, n_slots]

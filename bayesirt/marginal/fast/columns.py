@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayesirt.compiling import inner
-from bayesirt.marginal.fast.lanes import add_to, load, singles, store
+from bayesirt.marginal.fast.lanes import add_to, load, singles, store, sum_of
 from bayesirt.marginal.fast.singles import add_four, gather_four
 from bayesirt.marginal.fast.tiles import NONE, PERSONS, Tiles, Work
 
@@ -26,7 +26,7 @@ def read(tiles: Tiles, tile: Any, inputs: np.ndarray, work: Work) -> None:
         column, here, known = tiles.columns[c], c - tile.first_column, singles(0.0)
         for i in range(column.first_load, column.stop_load):
             its, at, value = tiles.loads[i], (i - tile.first_load) * PERSONS, load(tiles.covariates, i * PERSONS)
-            if its.has_entry:
+            if its.n_entries:
                 value = value * _entries(tiles, i, inputs, work.loads, at)
             if its.field != NONE:
                 value = value * load(fields, here * stride + its.field * PERSONS)
@@ -39,6 +39,8 @@ def read(tiles: Tiles, tile: Any, inputs: np.ndarray, work: Work) -> None:
 @inner(forceinline=True)
 def _entries(tiles: Tiles, i: int, inputs: np.ndarray, room: np.ndarray, at: int) -> Any:
     """A load's entries of the person table, gathered by way of some room."""
+    if tiles.loads[i].n_entries == 1:
+        return singles(inputs[u32(tiles.entries[u64(i * PERSONS)])])
     for lane in range(u64(PERSONS)):
         room[u64(at) + lane] = inputs[u32(tiles.entries[u64(i * PERSONS) + lane])]
     return load(room, at)
@@ -64,9 +66,11 @@ def pull_read(tiles: Tiles, tile: Any, inputs: np.ndarray, work: Work, d_work: W
             d_value = d_value * load(tiles.covariates, i * PERSONS)
             if its.field != NONE:
                 at = here * stride + its.field * PERSONS
-                add_to(d_work.fields, at, d_value * _entries(tiles, i, inputs, room, 0) if its.has_entry else d_value)
+                add_to(d_work.fields, at, d_value * _entries(tiles, i, inputs, room, 0) if its.n_entries else d_value)
                 d_value = d_value * load(work.fields, at)
-            if its.has_entry:
+            if its.n_entries == 1:
+                d_inputs[u32(tiles.entries[u64(i * PERSONS)])] += sum_of(d_value)
+            elif its.n_entries:
                 store(room, 0, d_value)
                 for lane in range(u64(PERSONS)):
                     d_inputs[u32(tiles.entries[u64(i * PERSONS) + lane])] += room[lane]

@@ -31,7 +31,7 @@ FACTOR = np.dtype([("power", "f4"), ("n_terms", "i4")])
 TILE = np.dtype([(name, "i4") for name in ("first_column", "stop_column", "first_load", "first_slot", "n_slots")])
 # Its loads without an effect come first. It has at least one with an effect.
 COLUMN = np.dtype([(name, "i4") for name in ("form", "first_load", "first_effect", "stop_load")])
-LOAD = np.dtype([("slot", "i4"), ("field", "i4"), ("has_entry", "i4")])
+LOAD = np.dtype([("slot", "i4"), ("field", "i4"), ("n_entries", "i4")])  # 0, or 1 for all lanes, or one for each
 # The slot's row of the Cholesky factor reaches from the slot `first` to itself, and starts at the input `factor_at`.
 SLOT = np.dtype([("first", "i4"), ("factor_at", "i4")])
 
