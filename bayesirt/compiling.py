@@ -135,7 +135,14 @@ def jit(function: Any = None, *, fastmath: bool | set[str] = False, **options: A
     with _cached(function) as is_cached:
         options |= {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
         dispatcher = numba.njit(function, cache=is_cached, fastmath=fastmath, **options)
-    dispatcher.compile = _our_settings()(dispatcher.compile)
+    compile_for = dispatcher.compile
+
+    @_our_settings()
+    def compile_once(argument_types: tuple[Any, ...]) -> Any:
+        """Numba would else compile a function anew for each whole number that a caller spells out."""
+        return compile_for(tuple(map(numba.types.unliteral, argument_types)))
+
+    dispatcher.compile = compile_once
     return dispatcher
 
 

@@ -7,6 +7,7 @@ This does the same job for the one kind of graph whose data are `GraphData`, in 
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numba
@@ -17,9 +18,11 @@ import pytensor.tensor as pt
 from numba.types import CPointer, float64, int64, uint64
 from nutpie.compile_pymc import CompiledPyMCModel
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, clone_replace
+from pytensor.compile import SharedVariable, get_mode
+from pytensor.graph import Apply, Constant, clone_replace
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.tensor.basic import Split
 
 from bayesirt.errors import ignoring
 from bayesirt.marginal.fast.boundary import pack, unpack
@@ -134,8 +137,22 @@ def _structure(graph: pm.Model, keep: list[str]) -> Hashable:
     return tuple(described), roots, tuple(graph.rvs_to_transforms[variable] for variable in graph.free_RVs)
 
 
+@node_rewriter([Split])
+def _split_as_slices(_: Any, node: Apply) -> list[Any] | None:
+    """Joining vectors has this for its gradient. Numba takes seconds to compile it, mostly for its error messages."""
+    whole, sizes = node.inputs[0], node.inputs[-1]
+    if whole.ndim != 1 or not isinstance(sizes, Constant):
+        return None
+    return [whole[start:stop] for start, stop in pairwise([0, *np.cumsum(sizes.data).tolist()])]
+
+
+_AFTER_SPECIALISING = 2.5  # a place in the order of PyTensor's rewrites
+_MODE = get_mode("NUMBA").register((in2out(_split_as_slices), _AFTER_SPECIALISING))
+
+
 def _compile(graph: pm.Model, keep: list[str], shapes: Mapping[str, tuple[int, ...]]) -> Compiled:
-    point, swaps, start = pt.vector(POINT, dtype="float64"), {}, 0
+    size = sum(int(np.prod(shape)) for shape in shapes.values())
+    point, swaps, start = pt.vector(POINT, shape=(size,), dtype="float64"), {}, 0
     for value in graph.value_vars:
         shape = shapes[value.name]
         part = point[start : (stop := start + int(np.prod(shape)))] if shape else point[(stop := start + 1) - 1]
@@ -151,10 +168,10 @@ def _compile(graph: pm.Model, keep: list[str], shapes: Mapping[str, tuple[int, .
         frozen = {v: v.type.filter_variable(pt.constant(v.get_value())) for v in graph_inputs(outputs) if _is_frozen(v)}
         with graph:
             compiled = pm.compile(
-                [point, *data], clone_replace(outputs, swaps | frozen), mode="NUMBA", on_unused_input="ignore"
+                [point, *data], clone_replace(outputs, swaps | frozen), mode=_MODE, on_unused_input="ignore"
             )
         return compiled.vm.jit_fn
 
     with pytensor.config.change_flags(cxx=""), ignoring(message="Loop fusion failed"):  # two loops do no harm
         density = function([log_density, pt.concatenate([part.ravel() for part in parts])])
-        return Compiled(_callback(density), function(kept), start)
+        return Compiled(_callback(density), function(kept), size)
