@@ -8,6 +8,7 @@ the textbook graph; and the slowest calls after the fit. Every fifth job also go
 
 import argparse
 import json
+import math
 import multiprocessing
 import subprocess
 import sys
@@ -18,6 +19,9 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
+
+import nutpie
 
 import bayesirt as irt
 from benchmarks.after_fit import CALLS
@@ -25,6 +29,9 @@ from benchmarks.peers import Run
 from benchmarks.random_models import Job, random_job
 
 PARTS = ("after", "textbook", "command")
+SHORT_RUN = {"chains": 2, "tune": 150, "draws": 150}
+MOST_ESS = (_size := SHORT_RUN["chains"] * SHORT_RUN["draws"]) * math.log10(_size)  # the cap in its estimate
+LEAST_PATIENCE = 10.0  # seconds
 
 
 def timed(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[float, Any]:
@@ -41,8 +48,8 @@ def default_fit(job: Job, folder: Path) -> dict[str, Any]:
         f"{fit.path}, {seconds:.1f} s ({record.seconds:.1f} sampling), {1e6 * seconds / len(job.table):,.0f} us a "
         f"response, {float(fit.draws.statistics['n_steps'].mean()):.0f} steps a draw; {diagnosis.verdict}"
     )
-    rate = diagnosis.table["ess_bulk"].min() / record.seconds
-    return {"said": [said, *record.notes, *diagnosis.problems], "rate": rate, "passed": diagnosis.ok}
+    (folder / "rate.json").write_text(json.dumps(diagnosis.table["ess_bulk"].min() / record.seconds))
+    return {"said": [said, *record.notes, *diagnosis.problems], "passed": diagnosis.ok}
 
 
 def after(job: Job, folder: Path) -> dict[str, Any]:
@@ -56,8 +63,16 @@ def after(job: Job, folder: Path) -> dict[str, Any]:
 
 
 def textbook(job: Job, folder: Path) -> dict[str, Any]:
-    run = Run.of_fit(job.model().fit(seed=1, path="textbook", chains=2, tune=150, draws=150, progressbar=False))
-    return {"said": [], "rate": run.ess / run.seconds}
+    """It is stopped once it could not reach half our rate, even with the largest ESS that its draws can have."""
+    ours, sample = json.loads((folder / "rate.json").read_text()), nutpie.sample
+    patience = max(2 * MOST_ESS / ours, LEAST_PATIENCE)
+    with mock.patch("nutpie.sample", lambda *a, **k: sample(*a, **k, blocking=False).wait(timeout=patience)):
+        try:
+            theirs = Run.of_fit(job.model().fit(seed=1, path="textbook", progressbar=False, **SHORT_RUN))
+        except TimeoutError:
+            return {"said": [f"over {ours * patience / MOST_ESS:,.1f} times the textbook graph"]}
+    ratio = ours / (theirs.ess / theirs.seconds)
+    return {"said": [f"{ratio:,.1f} times the textbook graph"], **({"outcome": "quicker"} if ratio < 1 else {})}
 
 
 def command(job: Job, folder: Path) -> dict[str, Any]:
@@ -106,15 +121,12 @@ def main() -> None:
             ours = within(arguments.limit, default_fit, job, Path(folder))
             tally[ours.get("outcome") or ("passed" if ours["passed"] else "failed its diagnostics")] += 1
             said = ours["said"]
-            for part in (after, textbook, command) if "rate" in ours else ():
+            for part in (after, textbook, command) if "passed" in ours else ():
                 if part.__name__ in arguments.also and (part is not command or seed % 5 == 0):
                     found = within(arguments.limit, part, job, Path(folder))
                     said += found["said"]
                     if "outcome" in found:
                         tally[f"{part.__name__} {found['outcome']}"] += 1
-                    if "rate" in found:
-                        said.append(f"{ours['rate'] / found['rate']:,.1f} times the textbook graph")
-                        tally["slower than the textbook graph"] += ours["rate"] < found["rate"]
         print(*(f"    {line}" for line in said), sep="\n", flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in tally.items()))
 

@@ -1,10 +1,16 @@
-"""How long a user waits in a new process, with empty and with warm disk caches: python -m benchmarks.waiting"""
+"""How long a user waits in a new process, with empty and with warm disk caches.
+
+python -m benchmarks.waiting [OTHER_PYTHON]
+
+OTHER_PYTHON is the interpreter of an environment with another version of the library, which is timed too.
+"""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from benchmarks.common import caches_in
 
@@ -31,19 +37,20 @@ with mock.patch("nutpie.sample", side_effect=SystemExit):
 """
 
 
-def timed(*arguments: str, **variables: str) -> float:
-    start = time.time()
+def timed(python: str, *arguments: str, **variables: str) -> float:
+    """Away from the package's folder, so that each interpreter imports its own version."""
+    start, output = time.time(), None if variables else subprocess.DEVNULL
     environment = os.environ | variables | {"STARTED": str(start)}
-    subprocess.run(
-        [sys.executable, *arguments], env=environment, check=True, stdout=None if variables else subprocess.DEVNULL
-    )
+    subprocess.run([python, *arguments], env=environment, cwd=Path(__file__).parent, check=True, stdout=output)
     return time.time() - start
 
 
 if __name__ == "__main__":
-    print(f"import bayesirt: {timed('-c', 'import bayesirt'):.2f} s")
-    print(f"bayesirt --help: {timed('-m', 'bayesirt', '--help'):.2f} s")
-    with tempfile.TemporaryDirectory() as caches:
-        for state in ("cold", "warm"):
-            print(state, flush=True)
-            timed("-c", FIT, **caches_in(caches))
+    for python in (sys.executable, *sys.argv[1:]):
+        print(python)
+        print(f"import bayesirt: {timed(python, '-c', 'import bayesirt'):.2f} s")
+        print(f"bayesirt --help: {timed(python, '-m', 'bayesirt', '--help'):.2f} s")
+        with tempfile.TemporaryDirectory() as caches:
+            for state in ("cold", "warm"):
+                print(state, flush=True)
+                timed(python, "-c", FIT, **caches_in(caches))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesirt.marginal.cells import count_item_cells, sufficient_score
+from bayesirt.marginal.cells import sufficient_score
 from bayesirt.marginal.fast.shortcuts import NO_SCORE, RAW_SCORE
 from bayesirt.marginal.fast.tiles import PERSONS
 from bayesirt.model.design import Design
@@ -26,9 +26,10 @@ class Costs(NamedTuple):
     sampled: float  # infinite but for the Rasch model, since own nodes cost about the same and mix better
 
 
-def costs_of(design: Design) -> Costs:
+def costs_of(design: Design, n_cells: int) -> Costs:
+    """With so many item cells."""
     data, categories, score = design.data, design.item_categories.mean(), sufficient_score(design)
-    n_cells, n_persons = count_item_cells(design), len(data.persons)
+    n_persons = len(data.persons)
     fixed = _FIXED + PER_PARAMETER * len(data.items) * (len(design.item_predictor_names))
     # The nodes are about a posterior SD apart, and an ordinary item has an information of a fifth, or more with steps.
     n_nodes = 16 * np.ceil(np.sqrt(1 + 0.2 * data.counts("person").max() * np.sqrt(categories - 1)) / 2)

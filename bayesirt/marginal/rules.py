@@ -2,7 +2,7 @@
 
 from bayesirt.marginal import constants
 from bayesirt.marginal.cells import count_item_cells, sampled_cells
-from bayesirt.marginal.costs import costs_of
+from bayesirt.marginal.costs import Costs, costs_of
 from bayesirt.marginal.fast import at_points
 from bayesirt.marginal.loads import obstacle_to_tiling, ranks_of_levels
 from bayesirt.marginal.own_nodes import OwnNodes
@@ -32,12 +32,18 @@ class SampledPersons(Rule):
         return cls(vector, constants.at_points(cells, vector, cells.person_cell, shortcuts))
 
 
-def suits_shared_grid(design: Design) -> bool:
-    """Whether a person has one effect, and enough responses share each version of an item for a table to pay."""
-    data = design.data
-    return design.latent.is_one_number and (
-        count_item_cells(design) <= max(2 * len(data.items), len(data) / MIN_RESPONSES_PER_CELL)
+def _costs_if_grid_suits(design: Design) -> Costs | None:
+    """It does if a person has one effect, and enough responses share each version of an item for a table to pay."""
+    if not design.latent.is_one_number:
+        return None
+    data, n_cells = design.data, count_item_cells(design)
+    return (
+        costs_of(design, n_cells) if n_cells <= max(2 * len(data.items), len(data) / MIN_RESPONSES_PER_CELL) else None
     )
+
+
+def suits_shared_grid(design: Design) -> bool:
+    return _costs_if_grid_suits(design) is not None
 
 
 def obstacle_to_integration(design: Design) -> str | None:
@@ -55,9 +61,8 @@ def obstacle_to_integration(design: Design) -> str | None:
 
 def reason_to_sample(design: Design) -> str | None:
     """Why a fit samples the persons by default, or None."""
-    if (obstacle := obstacle_to_integration(design)) or not suits_shared_grid(design):
+    if (obstacle := obstacle_to_integration(design)) or not (costs := _costs_if_grid_suits(design)):
         return obstacle
-    costs = costs_of(design)
     return "that is quicker for so long a test" if _MIN_GAIN * costs.sampled < costs.shared_grid else None
 
 
@@ -70,7 +75,8 @@ def rule_for(design: Design, needs_persons: bool = False) -> Rule:
 
 def quickest_rule(design: Design, needs_persons: bool = False) -> Rule:
     """The same for our own sampler, which need only be accurate over the posterior."""
-    if needs_persons or obstacle_to_integration(design) or not suits_shared_grid(design):
-        return rule_for(design, needs_persons)
-    costs = costs_of(design)
-    return OwnNodes.of(design) if _MIN_GAIN * costs.own_nodes < costs.shared_grid else SharedGrid.of(design).lean()
+    if needs_persons or obstacle_to_integration(design):
+        return SampledPersons.of(design)
+    costs = _costs_if_grid_suits(design)
+    is_on_grid = costs is not None and costs.shared_grid <= _MIN_GAIN * costs.own_nodes
+    return SharedGrid.of(design).lean() if is_on_grid else OwnNodes.of(design)
