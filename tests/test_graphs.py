@@ -86,6 +86,7 @@ EXPLICIT = {
         d, anchors=stand_in_fit(irt.rasch(d)).items(["i1", "i2"]), ability="(1 + kind|person)"
     ),
     "curved 3pl": lambda d: irt.three_pl(d, "(1|person)", "seconds + (1|item)", "1"),
+    "curved, few persons": lambda d: irt.three_pl(d.drop(persons=["p1", "p2"])),
     "curved twice": lambda d: irt.four_pl(d, "(0 + kind|person)"),
     "curved 4pl": lambda d: irt.four_pl(d, "(0 + kind|person)", "0 + item", guessing="kind + (1|item)", ceiling="kind"),
 }
@@ -98,6 +99,7 @@ def test_both_graphs_have_one_density_for_the_same_parameters(interpreted, monke
     model = EXPLICIT[name](responses(long_table(6, 5, seed=2, schools=2)))
     tuning = Tuning.of(model.design, needs_persons=True)
     assert (tuning.curves is not None) == name.startswith("curved")
+    assert (tuning.with_origin is not None) == name.endswith("few persons")
     names = [*model.design.variables, *(e.sd_name for e in model.design.effects if e.estimated.any())]
     names += [block.cor_name for block in model.design.effect_blocks if block.correlation]
     tuned, textbook = Flat(tuned_graph(tuning), names), Flat(model.to_pymc(integrate=False), names)

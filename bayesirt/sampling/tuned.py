@@ -32,13 +32,13 @@ from bayesirt.sampling.graphs import (
 )
 from bayesirt.sampling.whitening.asymptotes.map import Curves, Straight
 from bayesirt.sampling.whitening.asymptotes.surface import straightened
-from bayesirt.sampling.whitening.factorise import factorise, followed, rough_draws, whitened
+from bayesirt.sampling.whitening.factorise import factorise, rough_draws, whitened
 from bayesirt.sampling.whitening.map import Coordinates
-from bayesirt.sampling.whitening.mode import Surface, blocks_of, find_modes
+from bayesirt.sampling.whitening.mode import blocks_of, find_modes
 from bayesirt.sampling.whitening.ops import CurvedMap, WhiteningMap
+from bayesirt.sampling.whitening.shears import ITEM_EASINESS, AlongTheOrigin, along_the_unit
 
 PARAMETERS = "parameter_vector"
-_RIDGE_STEPS = 200
 
 
 class GraphData(NamedTuple):
@@ -60,6 +60,7 @@ class Tuning:
     rivals: list[np.ndarray]  # a mixture's other plausible modes, in whitened coordinates
     curves: Curves | None  # for items with an asymptote
     with_sd: np.ndarray | None = None  # how the parameters move with the persons' log SD, if they must
+    with_origin: AlongTheOrigin | None = None
 
     @classmethod
     def of(cls, design: Design, needs_persons: bool = False, is_exported: bool = False) -> "Tuning | None":
@@ -85,7 +86,8 @@ class Tuning:
             _centres(design, mode.values),
             [whitened(surface, whitening, rival.x) for rival in rivals],
             None if straight is None else straight.curves,
-            _along_the_unit(surface),
+            along_the_unit(surface),
+            AlongTheOrigin.of(surface),
         )
 
 
@@ -97,18 +99,6 @@ def _centres(design: Design, values: Values) -> dict[str, np.ndarray]:
     }
     correlated = (block for block in design.effect_blocks if block.correlation is not None)
     return found | {partials_name(block): 2 * np.arctanh(block.partials(values)) for block in correlated}
-
-
-def _along_the_unit(surface: Surface) -> np.ndarray | None:
-    """Uncertain anchors fix the unit only loosely, so their slopes and the persons' SD trade off on a narrow ridge.
-
-    The whitening holds that SD still, so the coefficients are made to follow it afterwards.
-    """
-    vector, design = surface.rule.vector, surface.rule.design
-    if vector.n_scales != 1 or not design.latent.is_one_number or not design.predictors["discrimination"].errors:
-        return None
-    coefficients = np.concatenate([vector.places[variable.name].ravel() for variable in design.coefficients])
-    return followed(surface, vector.n_parameters, coefficients, _RIDGE_STEPS)[: vector.n_parameters]
 
 
 class _Numbers:
@@ -188,13 +178,21 @@ def _add_parameters(tuning: Tuning, scales: dict[str, Scales], graph: pm.Model, 
     mapped = WhiteningMap(vector.n_parameters, n_factors).on(coordinates)
     parameters, log_density = mapped.parameters, mapped.log_density[0]
     if tuning.with_sd is not None:
-        # A shear, whose Jacobian is 1. It leaves the effects alone, so their prior stands.
+        # This leaves the effects alone, so their prior stands.
         log_sd = pt.log(scales[RESIDUAL].sds).sum() - numbers.scalar(tuning.centres["ability_person_sd"].item())
         parameters = parameters + numbers.vector(tuning.with_sd) * log_sd
     if tuning.curves is not None:
         op = CurvedMap(vector.n_parameters, n_factors, len(tuning.curves.handles))
         curved = op.on(Straight(parameters, coordinates.factors, graph["curves"]))
         parameters, log_density = curved.parameters, log_density + curved.log_density[0]
+    if (ridge := tuning.with_origin) is not None:
+        excess = pt.expm1(parameters[ridge.slopes] - numbers.vector(ridge.slopes_at_mode))
+        distance = parameters[ridge.intercept] - numbers.scalar(ridge.intercept_at_mode)
+        before = parameters[ridge.easiness]
+        after = before + numbers.vector(ridge.rate) * distance * excess
+        # The maps have counted the effects' prior where they left them.
+        log_density = log_density - 0.5 * ((after**2 - before**2) / scales[ITEM_EASINESS].sds ** 2).sum()
+        parameters = before.set(after)
     pm.Potential("effects_prior_and_jacobian", log_density)
     return pm.Deterministic(PARAMETERS, parameters, dims="coordinate")
 
