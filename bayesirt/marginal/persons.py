@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy import sparse
@@ -90,11 +91,10 @@ def _on_grid(
     )
 
     out = np.empty((n_samples, len(Conditional._fields), n_classes, unit.max() + 1))
-    uniforms = np.empty((n_samples, n_classes, 0)) if rng is None else rng.random((n_samples, n_classes, len(unit)))
-    draws, without_ability = np.empty_like(uniforms), np.zeros((n_samples, len(unit)))
-    levels, first_packed = even_levels(n_samples), pack(arranged)
+    draws = np.empty((n_samples, n_classes, 0 if rng is None else len(unit)))
+    without_ability, levels = np.zeros((n_samples, len(unit))), even_levels(n_samples)
 
-    def fill(chunk: slice) -> None:
+    def tables_in(chunk: slice) -> Iterator[tuple[np.ndarray, int]]:
         flat, items, persons = cells.tables(taken(values, chunk))
         if population is not None:
             variance = (np.exp(persons["log_sd"]) * population.spread[chunk]) ** 2
@@ -104,11 +104,15 @@ def _on_grid(
         if len(right):
             logits_at_zero = items["easiness"] + np.exp(items["discrimination"]) * items["shift"]
             without_ability[chunk] = (right_cells @ logits_at_zero[:, 0].T).T
+        return zip(flat, range(chunk.start, chunk.stop), strict=True)
+
+    def fill(*chunks: slice) -> None:
         memory = machine.new_memory(arranged.tapes) if arranged.scores.kind == NO_SCORE else None
-        grid, packed = arranged.grid, first_packed
-        for tables, sample in zip(flat, range(chunk.start, chunk.stop), strict=True):
+        grid, packed = arranged.grid, pack(arranged)
+        for tables, sample in chain.from_iterable(map(tables_in, chunks)):
             for _ in range(_MAX_WIDENINGS):
-                draws[sample] = uniforms[sample]
+                if rng is not None:
+                    rng.random(out=draws[sample])
                 edge = condition(
                     tables, packed, memory, levels[sample], members, member_starts, out[sample], draws[sample]
                 )
@@ -118,8 +122,12 @@ def _on_grid(
             else:
                 raise ModelError("A person's posterior lies too far from the population to be integrated.")
 
-    width = n_classes * (len(cells.items) * cells.n_item_cells + 3 * len(unit))
-    in_threads(fill, slices(n_samples, width, _NUMBERS_AT_ONCE))
+    chunks = slices(n_samples, n_classes * (len(cells.items) * cells.n_item_cells + 3 * len(unit)), _NUMBERS_AT_ONCE)
+    if rng is None:
+        in_threads(fill, chunks)
+    else:
+        fill(*chunks)  # in order, so that a saved fit gives the persons' draws that it always gave
+
     found, table = Conditional(*np.moveaxis(out, 1, 0)), data.table("person")
     prior_mean = evaluate(design.person_level("ability").at(table), values) + (population.mean if population else 0)
     integral = Integral(
