@@ -284,7 +284,7 @@ def test_interpolation_keeps_to_the_error_that_it_claims(builder, items):
     assert 0 < max(errors) < 1000 * MAX_ERROR
 
 
-def test_the_kernels_stay_within_their_arrays(tmp_path):
+def test_the_kernels_stay_within_their_arrays():
     code = """
 from tests.test_kernels import *
 interpolated = irt.rasch(responses(long_table(999, 7)), "age + (1|person)").design
@@ -301,5 +301,8 @@ for name in ("formats", "4pl, crossed", "mixed testlets", "effect on easiness"):
 with pytest.raises(IndexError):
     numba.njit(lambda x: lanes.sum_of(lanes.load(x, 1)))(np.zeros(lanes.WIDTH))
 """
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0", "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment = os.environ | {
+        "NUMBA_BOUNDSCHECK": "1",
+        "NUMBA_OPT": "0",
+    }  # which are cached apart from the usual code
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent.parent, env=environment, check=True)

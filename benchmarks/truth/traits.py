@@ -130,7 +130,7 @@ OF_TRAITS = "loadings variances omega persons score plausible_values item_fit de
 SCENARIOS = [
     # One data set's slopes share the error of their pooled SD, so a hundred give their coverage only roughly.
     Scenario("bifactor", OF_TRAITS, bifactor, with_bifactor, measure_traits, times=3),
-    Scenario("uneven_bifactor", OF_TRAITS, uneven_bifactor, with_bifactor, measure_traits),
+    Scenario("uneven_bifactor", OF_TRAITS, uneven_bifactor, with_bifactor, measure_traits, times=3),
     Scenario("reversed_items", OF_TRAITS, reversed_items, with_signs, measure_traits),
     Scenario("growth", "coefficients variances change", growth, with_growth, measure_growth),
 ]
