@@ -17,7 +17,7 @@ from bayesirt.sampling.convergence import convergence
 from bayesirt.sampling.record import Request
 from bayesirt.sampling.tuned import PARAMETERS
 from bayesirt.sampling.waiting import say_if_long, saying_if_it_compiles
-from tests.helpers import fitted, responses
+from tests.helpers import fit_at, fitted, long_table, responses
 
 
 def with_a_stray_chain(monkeypatch, in_runs):
@@ -95,3 +95,9 @@ def test_a_fit_says_when_it_compiles_and_when_it_will_be_long(base, caplog):
         numba.njit(lanes.exp.py_func)(0.0)
         say_if_long(rule, Request(draws=10**8).first_settings())
     assert [message.split()[0] for message in caplog.messages] == ["Compiling,", "Sampling"]
+
+
+@pytest.mark.parametrize(("sd", "is_noted"), [(3, False), (8, True)])
+def test_an_sd_far_out_in_its_prior_is_noted(sd, is_noted):
+    fit = fit_at(irt.rasch(responses(long_table())), {"ability_person_sd": sd, "easiness_item_sd": 1})
+    assert any("ability_person_sd is larger than its prior" in note for note in fit.diagnose().notes) == is_noted

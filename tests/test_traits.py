@@ -12,7 +12,9 @@ import bayesirt as irt
 from bayesirt.marginal.persons import draw_persons
 from bayesirt.model.build import build_design
 from bayesirt.model.predictors import Rows, trait_slopes
+from bayesirt.model.values import flattened
 from bayesirt.results.curves import Curves
+from bayesirt.results.persons import trait_covariance
 from bayesirt.sampling.reflect import mirrors, upright
 from bayesirt.storage import format_1
 from benchmarks.truth import traits as scenarios
@@ -145,7 +147,9 @@ def test_omega_scores_an_item_by_its_sign_on_that_trait():
 
 
 def test_numbered_waves_are_in_their_numbers_order():
-    table = stand_in_fit(irt.rasch(twice(("w2", "w9", "w10")), "wave + (0 + wave|person)")).change("wave")
+    with pytest.warns(irt.DataWarning, match="the first wave is w10, not w2"):
+        model = irt.rasch(twice(("w2", "w9", "w10")), "wave + (0 + wave|person)")
+    table = stand_in_fit(model).change("wave")
     assert (table.attrs["start"], table.attrs["end"]) == ("w2", "w10")
 
 
@@ -282,3 +286,58 @@ def test_change_says_what_it_cannot_know():
     by_trait = stand_in_fit(irt.rasch(twice(), "wave:kind + (0 + wave:kind|person)", "0 + (1|item)")).change("wave")
     assert {"change_a", "p_positive_b"} < set(by_trait)
     assert stand_in_fit(SEVERAL["slope by response"](DATA)).persons().columns[0] == "ability"
+
+
+def with_ages():
+    """Two waves, of which p1 missed the second."""
+    table = twice().to_frame()
+    later, rng = table["wave"] == "t2", np.random.default_rng(0)
+    table["age"] = rng.normal(size=(60, 2))[pd.factorize(table["person"])[0], later.astype(int)] + later
+    table["months"], table["teacher"] = 6.0 * later, np.floor(table["age"]).astype(int)
+    return table[~(later & (table["person"] == "p1"))]
+
+
+@pytest.mark.parametrize(
+    ("formula", "needs_responses"),
+    [
+        ("months + (1 + wave|person)", False),
+        ("(0 + wave||person) + (1|person)", False),
+        ("age + (1|teacher) + (0 + wave|person)", True),
+        ("wave + (1 + wave|person) + (1|person:wave)", True),
+    ],
+)
+def test_what_describes_an_occasion_counts_in_its_ability(formula, needs_responses, tmp_path):
+    table = with_ages()
+    fit = stand_in_fit(irt.two_pl(responses(table, repeated=True), formula))
+    design, values = fit.draws.design, flattened(fit.draws.complete)
+    seen = Rows.of_responses(design).ability(values)[:, 0]
+    drawn = fit.idata.posterior["ability"].to_numpy().reshape(len(seen), 60, 2)
+    np.testing.assert_allclose(drawn[:, design.data.person, design.response_traits], seen, atol=1e-6)
+
+    persons = fit.persons()
+    apart = (persons[["ability_t1", "ability_t2"]] - drawn.mean(axis=0)) / drawn.std(axis=0)
+    assert np.sqrt(np.nanmean(apart**2)) < 0.4  # of 16 draws
+    assert np.nanmean(drawn.var(axis=0, ddof=1) / persons.filter(like="_sd") ** 2) == pytest.approx(1, abs=0.15)
+    assert persons.isna().any(axis=1).tolist() == [needs_responses] + [False] * 59
+    assert ("age" in persons.attrs["conditioned_on"]) == ("age" in formula)
+    assert len(fit.ranks("person", parameter="ability_t2")) == 60 - needs_responses
+    for call in ("reliability", "omega", "loadings"):
+        assert getattr(fit, call)().notna().all(axis=None)
+    pd.testing.assert_frame_equal(irt.load(fit.save(tmp_path / "fit.nc")).persons(), persons)
+    pd.testing.assert_frame_equal(fit.score(table[table["person"] != "p60"]), persons[:59], atol=1e-3)
+    assert np.isnan(fit.score(table[table["wave"] == "t1"])["ability_t2"]).all() == needs_responses
+    alone = fit.score(table.drop(columns=["age", "months", "teacher"]), collateral=False)
+    pd.testing.assert_frame_equal(alone, fit.persons(collateral=False), atol=1e-3)
+    assert alone.notna().all(axis=None) or "person:wave" in formula
+    plt.close(irt.plot.wright_map(fit))
+
+
+def test_the_population_at_an_occasion_counts_its_covariates():
+    table = with_ages()
+    model = irt.rasch(responses(table, repeated=True), "age + (0 + wave||person)")
+    fit = fit_at(model, {"ability_coef": 2.0, "ability_person_sd": 1.0})
+    ages = table.groupby(["wave", "person"])["age"].first().groupby("wave")
+    found = trait_covariance(model.design, fit.draws.flat())[0, 0]
+    np.testing.assert_allclose(np.diag(found), 1 + 4 * ages.var(ddof=0))
+    with pytest.raises(irt.DataError, match="age must have one value for each person and wave"):
+        fit.score(table.assign(age=np.linspace(0, 1, len(table))))

@@ -93,7 +93,7 @@ def wright_map(draws: Draws, items: Iterable[Hashable] | None) -> Figure:
     kinds = {"difficulty": f"difficulty ({percent(level(None))} intervals)", "threshold_1": "thresholds"}
     what = " or ".join(kind for column, kind in kinds.items() if column in table)
     # An item that hardly discriminates has a difficulty anywhere, and must not squeeze the others into a line.
-    reach = _REACH * np.abs(np.quantile(abilities, [0.001, 0.999])).max()
+    reach = _REACH * np.abs(np.nanquantile(abilities, [0.001, 0.999])).max()
     grid[0].set_xlim(*np.clip(grid[0].get_xlim(), -reach, reach))
     figure.supxlabel(f"ability, and item {what}", fontsize=10)
     return figure

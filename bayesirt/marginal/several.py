@@ -86,6 +86,21 @@ def _quantile(moments: np.ndarray, level: float) -> np.ndarray:
     return mean + sd * (z + skew * (z**2 - 1) / 6 + kurtosis * (z**3 - 3 * z) / 24 - skew**2 * (2 * z**3 - 5 * z) / 36)
 
 
+def _with_further_effects(tiling: Tiling, leading: np.ndarray) -> np.ndarray:
+    """How much of each slot's effect counts at the `ability_rows`, from that of the leading slots."""
+    design, slots = tiling.design, tiling.person_slots()
+    readout = np.pad(leading, ((0, 0), (0, tiling.tiles.max_slots - leading.shape[1])))
+    person = np.arange(len(leading)) // design.latent.n_traits
+    for term in design.further_person_terms:
+        part = next(part for part in tiling.parts if part.name == term.variable)
+        # Without a response the rank is 0. That is right for a person's only level, and else the ability is blank.
+        rank = np.append(part.rank, 0)[design.ability_responses]
+        slot = slots[person[:, None], part.first_key + rank[:, None] * part.width + np.arange(part.width)]
+        row, column = np.nonzero(slot != NONE)
+        readout[row, slot[row, column]] = term.slopes(design.ability_rows()).toarray()[row, column]
+    return readout
+
+
 def integrate_several(design: Design, values: Values, population: Population | None) -> Integral:
     """The points are turned anew for each draw, so that their error averages out."""
     if population is not None:
@@ -95,10 +110,12 @@ def integrate_several(design: Design, values: Values, population: Population | N
         design.ability_rows(),
         design.latent.n_traits,
     )
-    prior_mean, log_spread = (design.person_level(name).at(frame) for name in ("ability", "spread"))
+    prior_mean = design.at_abilities(design.without_persons("ability"))
+    log_spread = design.person_level("spread").at(frame)
     shape, of_residual = (design.classes, len(design.data.persons)), design.residual_slopes(frame)
     of_unknown = np.tile(np.eye(n_traits), (shape[1], 1))[:, : n_traits * (population is not None)]
-    readout = np.tile(np.hstack([of_residual, of_unknown]), (design.classes, 1, 1))
+    readout = _with_further_effects(persons.tiling, np.hstack([of_residual, of_unknown]))
+    readout = np.tile(readout, (design.classes, 1, 1))
 
     n_samples, chosen, nothing = count(values), np.zeros(len(persons.tiling.slots), int), np.zeros((0, 0, 0))
     log_likelihood, membership = np.empty((n_samples, shape[1])), np.empty((n_samples, *shape))

@@ -68,7 +68,13 @@ def build_design(spec: Spec, data: Responses, is_derived: bool = False) -> Desig
             for name in (*_PERSON_PREDICTORS, "easiness", "discrimination", *items.predictors, *builder.terms)
         },
         latent=Latent(
-            personal, builder.abilities, builder.scales(), stated.loadings, spec.classes, builder.has_fixed_persons
+            effects=personal,
+            traits=builder.abilities,
+            scales=builder.scales(),
+            of_occasions=occasions.OfOccasions.of(builder.formulas["ability"].columns, builder.abilities, data),
+            loadings=stated.loadings,
+            classes=spec.classes,
+            has_fixed_persons=builder.has_fixed_persons,
         ),
         items=items,
         priors=builder.book.resolved,

@@ -13,6 +13,7 @@ from bayesirt.model.anchor_errors import OWN_ERROR, SHARED_ERROR
 from bayesirt.model.anchor_table import anchored_labels, check_anchors
 from bayesirt.model.build import build_design, items_of
 from bayesirt.model.design import Design
+from bayesirt.model.occasions import in_order
 from bayesirt.model.spec import Spec
 from bayesirt.model.traits import pattern_of, require_identified
 
@@ -55,6 +56,13 @@ def warn_of_weaknesses(design: Design) -> None:
         screening.warn_of_opposed_items(data, design.scorers(), design.item_traits)
     for name in sorted(design.uses.labels - {"person", "item"}):
         names.warn_of_twins(data.column(name).unique().tolist(), f"levels of {name}")
+    for name in design.latent.of_occasions.occasion if design.latent.has_occasions else ():
+        column = data.cells([name])[0][name]
+        if (earliest := in_order(column)[1][0]) != column.iloc[0]:
+            warn(
+                f"Text is in alphabetical order, so the first {name} is {column.iloc[0]}, not {earliest}. It is the "
+                f"baseline and the unit, and loadings and omega are taken at it. To choose, make {name} a Categorical."
+            )
     if len(data.persons) == 1:
         warn(
             "One person says nothing of the population, so their ability is that of the responses and of the "

@@ -9,7 +9,7 @@ import pandas as pd
 from bayesirt.data.labels import first_rows
 from bayesirt.data.like_fitted import Uses
 from bayesirt.data.responses import Responses
-from bayesirt.formula.terms import Predictor, Term
+from bayesirt.formula.terms import Linear, Predictor, Term
 from bayesirt.model.items import Items
 from bayesirt.model.latent import RESIDUAL, Latent
 from bayesirt.model.loadings import DIRECTION
@@ -135,8 +135,8 @@ class Design:
 
     @property
     def ability_columns(self) -> frozenset[str]:
-        """The columns that a person's reported ability may depend on: theirs, and the trait."""
-        return self.person_columns.union(self.latent.trait_columns)
+        """The columns that a person's reported ability may depend on: theirs, the trait, and the occasion's."""
+        return self.person_columns.union(self.latent.trait_columns, self.latent.of_occasions.examples)
 
     def person_level(self, name: str) -> Predictor:
         """The part of a predictor that belongs to the person, whatever the item."""
@@ -144,7 +144,47 @@ class Design:
 
     def ability_rows(self) -> pd.DataFrame:
         """One row for each person, or for each person and trait."""
-        return self.latent.by_trait(self.data.table("person"))
+        rows, examples = self.latent.by_trait(self.data.table("person")), self.latent.of_occasions.examples
+        if not (columns := self.occasion_columns):
+            return rows
+        # An occasion that the person missed borrows somebody's values. See `ability_blanks`.
+        own = self.ability_responses
+        both = pd.concat([self.data.rows(columns, own), examples[columns]], ignore_index=True)
+        place = np.arange(len(own))
+        return rows.join(both.iloc[np.where(own < 0, len(own) + place % len(examples), place)].set_axis(rows.index))
+
+    @property
+    def occasion_columns(self) -> list[str]:
+        """Those of `Latent.of_occasions` that the reported ability reads."""
+        return sorted(self.person_level("ability").columns.intersection(self.latent.of_occasions.examples))
+
+    @cached_property
+    def ability_responses(self) -> np.ndarray:
+        """For each of the `ability_rows`, a response of that person that shows that trait, or -1."""
+        n_traits, is_known = self.latent.n_traits, self.response_traits >= 0
+        row = self.data.person.astype(np.int64) * n_traits + self.response_traits
+        size = len(self.data.persons) * n_traits
+        return first_rows(np.where(is_known, row, size), size + 1)[:size]
+
+    @property
+    def further_person_terms(self) -> list[Term]:
+        """The persons' effects in the reported ability beside their residuals, such as ``(1|person:wave)``."""
+        return [term for term in self.person_level("ability") if term.variable in self.latent.variables]
+
+    @property
+    def ability_blanks(self) -> np.ndarray | None:
+        """To add to the `ability_rows`: NaN at a missed occasion, if only the responses could describe it. Else 0."""
+        groups = (name for term in self.further_person_terms if term.grouping for name in term.grouping.columns)
+        if self.person_columns.issuperset(groups) and self.latent.of_occasions.personal.isdisjoint(
+            self.occasion_columns
+        ):
+            return None
+        return np.where(self.ability_responses < 0, np.nan, 0.0)
+
+    def at_abilities(self, predictor: Predictor) -> Linear:
+        """A predictor's part that belongs to the person, at the `ability_rows` and with their blanks."""
+        found = predictor.within(self.ability_columns).at(self.ability_rows())
+        return found if (blanks := self.ability_blanks) is None else Linear(found.offset + blanks, found.operators)
 
     def residual_slopes(self, frame: pd.DataFrame) -> np.ndarray:
         """How the ability at some of the `ability_rows` is made up of the person's residuals, ``[row, term]``."""

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesirt.formula.terms import Grouping
 from bayesirt.model.loadings import Loadings
+from bayesirt.model.occasions import OfOccasions
 from bayesirt.model.variables import Effects
 
 # The variable of the persons' residuals: the part of their ability that no covariate or group explains.
@@ -23,6 +24,7 @@ class Latent:
     effects: tuple[Effects, ...]  # all whose levels each belong to one person
     traits: Grouping | None  # the columns that say which of a person's abilities a response shows; occasions count
     scales: np.ndarray  # for each trait, the first that shares items with it
+    of_occasions: OfOccasions
     loadings: Loadings | None  # if some item is on several traits
     classes: int
     has_fixed_persons: bool  # their residuals then have a prior, which stands for no population

@@ -147,7 +147,9 @@ def _value(predictors: dict[str, Gathered], values: Values, xp: Backend, name: s
 def abilities(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
     """Ability at each of `Design.ability_rows`, with its covariate and group effects."""
     frame = design.ability_rows()
-    return ability_from(design, lambda name: evaluate(design.person_level(name).at(frame), values, xp), xp)
+    parts = {name: design.person_level(name).at(frame) for name in ("residual", "spread")}
+    parts["ability"] = design.at_abilities(design.predictors["ability"])
+    return ability_from(design, lambda name: evaluate(parts[name], values, xp), xp)
 
 
 def log_class_priors(design: Design, values: Values, xp: Backend, persons: pd.DataFrame) -> Any:

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.data import names
-from bayesirt.data.labels import code_ids, first_rows, is_nested
+from bayesirt.data.labels import first_rows
 from bayesirt.errors import ModelError, listing, warn
 from bayesirt.families.arrays import NUMPY
 from bayesirt.formula.encoding import require_columns
 from bayesirt.formula.terms import Predictor
 from bayesirt.model.design import Design
+from bayesirt.model.occasions import holding_for, in_order
 from bayesirt.model.predictors import ability_from, evaluate
 from bayesirt.model.values import slices
 from bayesirt.results.draws import Draws
@@ -23,13 +24,6 @@ from bayesirt.results.summaries import describe, labelled
 
 _DRAWS = 4000
 _PARTS = ("ability", "residual", "spread")
-
-
-def _occasions(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Text was made a Categorical in alphabetical order, which puts wave10 before wave2."""
-    occasion, levels = code_ids(column, str(column.name))
-    is_text = pd.api.types.is_string_dtype(levels) and levels.is_monotonic_increasing
-    return code_ids(column.astype(str), str(column.name)) if is_text else (occasion, levels)
 
 
 def _ends(levels: pd.Index, by: str, start: Hashable | None, end: Hashable | None) -> np.ndarray:
@@ -50,9 +44,8 @@ def _ends(levels: pd.Index, by: str, start: Hashable | None, end: Hashable | Non
 
 def _of_occasion(design: Design, by: str) -> frozenset[str]:
     """The other columns that ability reads and that hold for a person's whole occasion, such as their age then."""
-    data, cell = design.data, design.data.cells(["person", by])[1]
     read = frozenset[str]().union(*(design.predictors[name].columns for name in _PARTS)) - design.person_columns - {by}
-    return frozenset(name for name in read if is_nested(cell, data.cells([name])[1]))
+    return holding_for([by], read, design.data)
 
 
 def change(draws: Draws, by: str, start: Hashable | None, end: Hashable | None, ci_prob: float) -> pd.DataFrame:
@@ -60,7 +53,7 @@ def change(draws: Draws, by: str, start: Hashable | None, end: Hashable | None, 
     require_columns(data, [by], "by=")
     if data.levels[by] == "person":
         raise ModelError(f"{by} does not vary within a person, so nobody changes over it.")
-    occasion, levels = _occasions(data.rows([by])[by])
+    occasion, levels = in_order(data.rows([by])[by])
     ends, timed = _ends(levels, by, start, end), _of_occasion(design, by)
     parts = {name: design.predictors[name].within(design.ability_columns | timed | {by}) for name in _PARTS}
     if all(part.columns.isdisjoint(timed | {by}) for part in parts.values()):

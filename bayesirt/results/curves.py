@@ -28,7 +28,7 @@ class Curves:
     def __init__(self, draws: Draws) -> None:
         self.design, self.joint, values = draws.design, Joint.of(draws, 40), draws.flat(DRAWS)
         self.abilities = self.joint.abilities()
-        low, high = np.quantile(self.abilities, [0.001, 0.999])
+        low, high = np.nanquantile(self.abilities, [0.001, 0.999])
         self.grid = np.linspace(min(low, -2.0), max(high, 2.0), 61)
         self._classes = [_InClass(self.design, of_class(values, k), self.grid) for k in range(self.design.classes)]
 

@@ -35,6 +35,10 @@ def title(design: Design) -> str:
     return f"{'Mixed-format model' if others else family.title}{classes}: {sizes}"
 
 
+def _counted(n_items: int) -> str:
+    return f"{n_items:,} item" + "s" * (n_items != 1)
+
+
 def equation(design: Design) -> str:
     """Each family's response probability, then each formula."""
     spec, lines = design.spec, []
@@ -43,7 +47,7 @@ def equation(design: Design) -> str:
         if design.latent.loadings is not None:
             scaled = f"sum over the item's traits of {scaled.replace('discrimination', 'slope')}"
         n_items = sum(len(block.items) for block in design.items.blocks if block.family is family)
-        which = f"{family.name}, {n_items:,} items: " * (len(design.items.families) > 1)
+        which = f"{family.name}, {_counted(n_items)}: " * (len(design.items.families) > 1)
         lines.append(which + family.equation.format(logit=f"{scaled} + easiness"))
     lines += [f"{_linear_name(design, name)} ~ {text}" for name, text in spec.formulas.items()]
     lines += [
@@ -51,7 +55,7 @@ def equation(design: Design) -> str:
         for name, value in spec.fixed.items()
     ]
     if spec.traits is not None:
-        sizes = listing((f"{name} ({len(items):,} items)" for name, items in spec.traits.items()), 30)
+        sizes = listing((f"{name} ({_counted(len(items))})" for name, items in spec.traits.items()), 30)
         lines.append(f"{'correlated' if spec.correlated else 'independent'} traits: {sizes}")
     if shared := _under_one_slope(design):
         lines.append(

@@ -44,6 +44,8 @@ class Nuisance:
             if effects.name == RESIDUAL and not has_others:
                 continue
             (term,), block = (t for t in design.terms if t.variable == effects.name), design.block_of(effects.name)
+            if effects.parameter == "ability" and effects.name != RESIDUAL and term.columns <= design.ability_columns:
+                continue  # it is part of the ability reported
             assert block is not None
             assert term.grouping is not None
             frame, factor = data.rows(term.columns | {"item"}, rows), block.factor(values)[:, 0]

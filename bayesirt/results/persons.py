@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayesirt.data.labels import combine
+from bayesirt.formula.terms import Term
 from bayesirt.marginal.integral import Population
 from bayesirt.marginal.persons import integrate_persons
 from bayesirt.marginal.rules import obstacle_to_integration, suits_shared_grid
@@ -29,13 +30,13 @@ def is_quick_to_integrate(design: Design) -> bool:
 def population(design: Design, values: Values) -> Population:
     """The normal distribution with the mean and variance of the fitted persons' prior, class by class."""
     table, n_samples = design.data.table("person"), count(values)
-    ability, spread = design.person_level("ability"), design.predictors["spread"]
-    columns = sorted(
-        (ability.columns | spread.columns | design.predictors["membership"].columns) & design.person_columns
-    )
+    ability, spread = design.without_persons("ability").within(design.ability_columns), design.predictors["spread"]
+    read = (ability.columns | spread.columns | design.predictors["membership"].columns) & design.person_columns
+    columns = sorted(read | {"person"} if design.occasion_columns else read)
     cell, rows = combine([table[name] for name in columns], len(table))
-    cells = table.iloc[rows]
-    frame = design.latent.by_trait(cells)
+    cells, at = table.iloc[rows], rows[:, None] * design.latent.n_traits + np.arange(design.latent.n_traits)
+    frame, blanks = design.ability_rows().iloc[at.ravel()], design.ability_blanks
+    is_known = ~np.isnan(blanks[at]) if design.occasion_columns and blanks is not None else np.ones(at.shape, bool)
     linears = ability.at(frame), spread.at(frame), design.predictors["membership"].at(cells)
     parts = []
     for chunk in slices(n_samples, design.classes * len(frame)):
@@ -48,8 +49,10 @@ def population(design: Design, values: Values) -> Population:
         share = weights.sum(axis=-1)
         weights /= share[..., None]
         mean = mean.reshape(*shape, len(cells), -1)
-        centre = np.einsum("skc,skct->skt", weights, mean)
-        apart = mean - centre[:, :, None]
+        # Each occasion's mean and variance are those of the persons who are described at it.
+        counted = is_known / (weights @ is_known)[:, :, None]
+        centre = np.einsum("skc,skct->skt", weights, counted * mean)
+        apart = np.sqrt(counted) * (mean - centre[:, :, None])
         covariance = np.einsum("skc,skct,skcu->sktu", weights, apart, apart)
         squares = np.einsum("skc,skct->skt", weights, np.exp(2 * log_spread).reshape(mean.shape))
         parts.append((centre, covariance, np.sqrt(squares), np.log(share)))
@@ -60,7 +63,21 @@ def trait_covariance(design: Design, values: Values) -> np.ndarray:
     """That of ability over all the fitted persons, ``[sample, class, trait, trait]``."""
     prior, slopes = population(design, values), design.residual_slopes(design.ability_rows()[: design.latent.n_traits])
     factor = prior.spread[..., None] * (slopes @ design.person_blocks[0].factor(values))
-    return factor @ factor.mT + prior.covariance
+    return factor @ factor.mT + prior.covariance + group_covariance(design, values, design.further_person_terms)
+
+
+def group_covariance(design: Design, values: Values, terms: list[Term]) -> np.ndarray:
+    """What the effects of some random terms add to that of the first person's abilities."""
+    frame = design.ability_rows().iloc[: design.latent.n_traits]
+    covariance = np.zeros((count(values), design.classes, len(frame), len(frame)))
+    for term in terms:
+        block = design.block_of(term.variable)
+        assert block is not None
+        assert term.grouping is not None
+        loadings = term.slopes(frame).toarray() @ block.factor(values)
+        level = combine([frame[name] for name in term.grouping.columns], len(frame))[0]
+        covariance += loadings @ loadings.mT * np.equal.outer(level, level)
+    return covariance
 
 
 def trait_names(design: Design, stem: str = "ability") -> list[str]:
@@ -110,6 +127,7 @@ def conditioned(table: pd.DataFrame, draws: Draws, collateral: bool = True) -> p
     """A table of persons, saying what beside their responses it rests on. Equal answers differ through those."""
     design = draws.design
     given = sorted(((design.uses.labels | design.uses.numbers) & design.person_columns) - {"person"})
+    given += sorted(design.latent.of_occasions.personal)
     given = [*given, *["the added variables"] * (draws.record.extension == "persons")] if collateral else []
     table = table.rename_axis(columns=f"given {', '.join(['responses', *given])}")
     table.attrs["conditioned_on"] = given

@@ -71,13 +71,15 @@ def contrast(
     levels = level_draws(draws, group, parameter)
     at_first, at_second = names.require(levels.labels.tolist(), [first, second], f"levels of {group}")
     difference = levels.values[:, [at_first]] - levels.values[:, [at_second]]
-    table = describe(difference, ci_prob).assign(p_positive=(difference > 0).mean())
+    table = describe(difference, ci_prob).assign(p_positive=np.heaviside(difference, 0).mean())
     table.insert(0, "parameter", levels.name)
     return _finished(draws, group, table.set_axis(pd.Index([f"{first} - {second}"], name=group)), ci_prob)
 
 
 def ranks(draws: Draws, group: str, parameter: str | None, ci_prob: float) -> pd.DataFrame:
     levels = level_draws(draws, group, parameter)
+    if (is_blank := np.isnan(levels.values[0])).any():  # those who missed an occasion
+        levels = levels._replace(labels=levels.labels[~is_blank], values=levels.values[:, ~is_blank])
     parts = (rankdata(-levels.values[part], "min", axis=1).astype(np.int32) for part in slices(*levels.values.shape))
     ranked = np.concatenate(list(parts))
     lower, upper = np.quantile(ranked, [(1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0, method="inverted_cdf")

@@ -36,6 +36,8 @@ def reliability(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
 
 
 def _squared_correlation(true: np.ndarray, reported: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
+    is_counted = is_counted & ~np.isnan(true + reported)  # a missed occasion may be blank
+    true, reported = np.nan_to_num(true), np.nan_to_num(reported)
     weights = is_counted / np.maximum(is_counted.sum(axis=-1, keepdims=True), 1)
     true, reported = (side - (side * weights).sum(axis=-1, keepdims=True) for side in (true, reported))
     both, first, second = ((its * weights).sum(axis=-1) for its in (true * reported, true**2, reported**2))

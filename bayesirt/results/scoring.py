@@ -15,11 +15,13 @@ from bayesirt.formula.encoding import require_columns
 from bayesirt.formula.terms import Grouping, Predictor, Term, lookup_term
 from bayesirt.marginal.integral import Population
 from bayesirt.model.design import Design
+from bayesirt.model.occasions import holding_for
 from bayesirt.model.predictors import at_items, evaluate
 from bayesirt.model.values import Values, count
 from bayesirt.results.draws import Draws
 from bayesirt.results.persons import (
     conditioned,
+    group_covariance,
     integrated_table,
     integration_draws,
     is_quick_to_integrate,
@@ -130,13 +132,18 @@ def _with_columns(design: Design, fitted: Design) -> Design:
             "Add them, or give collateral=False to score from the responses alone."
         )
     require_columns(data, covariates, "model's")
+    if columns := design.occasion_columns:
+        occasion = design.latent.of_occasions.occasion
+        if varying := sorted(set(columns) - holding_for(occasion, columns, data)):
+            raise DataError(
+                f"{listing(varying)} must have one value for each person and {listing(occasion)}, as in the fit."
+            )
     return replace(design, data=data)
 
 
 def _with_unseen(design: Design, values: Values, terms: list[Term]) -> Population:
     """What unseen groups add to the prior of persons who are alike in those terms' covariates and in spread."""
     frame, shape = design.ability_rows().iloc[: design.latent.n_traits], (count(values), design.classes)
-    covariance = np.zeros((*shape, len(frame), len(frame)))
     for term in terms:
         block = design.block_of(term.variable)
         assert block is not None
@@ -146,9 +153,7 @@ def _with_unseen(design: Design, values: Values, terms: list[Term]) -> Populatio
                 f"The effects of {term.grouping.label} on ability correlate with those in another formula, so a person "
                 "of an unseen one cannot be scored. Give collateral=False to score from the responses alone."
             )
-        loadings = term.slopes(frame).toarray() @ block.factor(values)
-        level = combine([frame[name] for name in term.grouping.columns], len(frame))[0]
-        covariance += loadings @ np.swapaxes(loadings, -1, -2) * np.equal.outer(level, level)
+    covariance = group_covariance(design, values, terms)
     spread = np.exp(evaluate(design.predictors["spread"].at(frame), values))
     return Population(
         np.zeros(covariance.shape[:-1]), covariance, np.broadcast_to(spread, covariance.shape[:-1]), np.zeros(shape)

@@ -30,6 +30,7 @@ from bayesirt.sampling.keep_point import keep_point
 from bayesirt.sampling.tuned import GraphData
 
 POINT = "point"
+UNFUSED = "Loop fusion failed"  # a warning of PyTensor's, though two loops do no harm
 _MAX_KEPT = 64
 _NUMBERS = CPointer(float64)
 _DIVERGED = 4  # what nutpie counts as a divergence
@@ -172,6 +173,6 @@ def _compile(graph: pm.Model, keep: list[str], shapes: Mapping[str, tuple[int, .
             )
         return compiled.vm.jit_fn
 
-    with pytensor.config.change_flags(cxx=""), ignoring(message="Loop fusion failed"):  # two loops do no harm
+    with pytensor.config.change_flags(cxx=""), ignoring(UNFUSED):
         density = function([log_density, pt.concatenate([part.ravel() for part in parts])])
         return Compiled(_callback(density), function(kept), size)

@@ -13,6 +13,7 @@ from bayesirt.errors import listing
 from bayesirt.model import naming
 from bayesirt.model.design import Design
 from bayesirt.model.predictors import mean_discrimination
+from bayesirt.model.priors import Prior
 from bayesirt.model.quantities import reported
 from bayesirt.model.values import Values
 from bayesirt.sampling.classes import class_problems
@@ -23,6 +24,7 @@ MAX_R_HAT = 1.01
 MIN_ESS = 400
 MIN_BFMI = 0.3
 MAX_SATURATED = 0.01  # the share of draws that may reach the largest tree depth
+_PRIOR_TAIL = 0.999
 _MOSTLY = 0.95  # the share of its draws from which a chain is taken to be in the mirror image
 
 
@@ -35,7 +37,7 @@ class Diagnosis(Summarised):
     problems : list of str
         Each names the parameters, the likely cause and what to do.
     notes : list of str
-        What the fit did by itself, and what cost time without harming the result.
+        What the fit did by itself, what cost time, and which priors hold an SD down.
     table : pandas.DataFrame
         `r_hat`, `ess_bulk` and `ess_tail` of every parameter but the persons'.
     divergences, saturated : int
@@ -121,6 +123,18 @@ def _direction_problems(design: Design, values: Values) -> list[str]:
     ]
 
 
+def _held_down(design: Design, values: Values) -> list[str]:
+    """The SDs that lie so far out in their priors' tails that those pull them in."""
+    return [
+        effects.sd_name
+        for effects in design.effects
+        if any(
+            isinstance(prior, Prior) and sds.mean(axis=(0, 1)).max() > prior.quantile(_PRIOR_TAIL)
+            for prior, sds in zip(effects.sds, np.moveaxis(effects.sd_values(values), -1, 0), strict=True)
+        )
+    ]
+
+
 def diagnose(design: Design, values: Values, statistics: xr.Dataset, extra: xr.Dataset | None = None) -> Diagnosis:
     """Check draws ``[chain, draw, class, element]`` with their sampler statistics."""
     found = parameter_draws(design, values, statistics["energy"].shape, extra)
@@ -170,6 +184,8 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset, extra: xr.D
             f"E-BFMI is {bfmi:.2f}, below {MIN_BFMI}: the sampler is slow to reach the tails, most likely of "
             f"{_weakest_sd(design, table, extra)}. Compare a longer run, or give it a tighter prior."
         )
+    if held := _held_down(design, values):
+        notes.append(f"{listing(held)} is larger than its prior allows for, and so is pulled down. Give a wider prior.")
     if saturated > MAX_SATURATED * statistics["energy"].size:
         notes.append(f"{saturated:,} draws reached the largest tree depth. That costs time, not accuracy.")
     return Diagnosis(problems, notes, table, divergences, saturated, bfmi)

@@ -240,8 +240,8 @@ class _Fitting:
     def sample(self) -> None:
         self.require_path()
         first = _plan(self.design, self.request, self.obstacle is not None)
-        if self.request.progressbar and first.tuning is not None:
-            say_if_long(first.tuning.rule, first.settings)
+        if self.request.progressbar:
+            say_if_long(first.tuning.rule if first.tuning else None, first.settings)
         self.last = self.run(self.piloted(first))
         while plan := self.remedy(self.last):
             self.notes.append(plan.reason)

@@ -11,8 +11,9 @@ import pymc as pm
 import pytensor
 import xarray as xr
 
+from bayesirt.errors import ignoring
 from bayesirt.marginal.ops import register_in_jax
-from bayesirt.sampling.bridge import POINT, compile_graph, compiler_lock
+from bayesirt.sampling.bridge import POINT, UNFUSED, compile_graph, compiler_lock
 from bayesirt.sampling.guards import WHITENED_VALUE
 from bayesirt.sampling.tuned import Tuning
 
@@ -103,7 +104,7 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
         runner = partial(_with_pymc, target)
     elif target.tuning is None:
         # The density is always compiled by Numba. These flags spare the helper functions, which run once.
-        with compiler_lock, pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        with compiler_lock, pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""), ignoring(UNFUSED):
             runner = partial(_with_nutpie, nutpie.compile_pymc_model(target.graph, var_names=target.keep))
     else:
         centres = _centres(target, target.tuning)

@@ -35,8 +35,11 @@ def saying_if_it_compiles() -> AbstractContextManager[object]:
     return event.install_listener("numba:compile", _FirstCompilation())
 
 
-def say_if_long(rule: Rule, settings: Settings) -> None:
-    """Estimate a run's time from that of one gradient."""
+def say_if_long(rule: Rule | None, settings: Settings) -> None:
+    """Estimate a run's time from that of one gradient. Without a rule it is the textbook graph's, and unforeseeable."""
+    if rule is None:
+        logger.warning("Compiling the textbook graph. It is slow to sample, so this fit may take many minutes.")
+        return
     start, size = time.perf_counter(), rule.vector.size
     rule(np.zeros(size))
     gradient = time.perf_counter() - start + 1e-9 * PER_PARAMETER * size

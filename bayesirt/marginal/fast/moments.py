@@ -50,7 +50,7 @@ def condition(
 ) -> None:
     """For one draw's inputs. Each tile takes its `chosen` set of points, and each person the node at their uniform.
 
-    Ability, less its prior mean, is the sum of the first effects times ``readout[class, person, trait, slot]``.
+    Ability, less its prior mean, is the sum of the effects times ``readout[class, person, trait, slot]``.
     """
     data, inputs = unpack(constants, OnOwnNodes), exact_inputs.astype(np.float32)
     tiles, n_classes, n_nodes = data.tiles, len(inputs), len(points.log_weights)
@@ -71,7 +71,7 @@ def condition(
                 for lane in range(n_lanes):
                     for slot in range(len(of_lanes)):
                         of_lanes[slot, lane] = readout[k, persons[lane], trait, slot]
-                _moments(of_lanes, work, moments)
+                _moments(of_lanes[: tiles.tiles[number].n_slots], work, moments)
                 for lane in range(n_lanes):
                     for at in range(len(moments)):
                         found.moments[at, k, persons[lane], trait] = moments[at, lane]
