@@ -142,7 +142,7 @@ def test_each_planted_sampler_fault_is_named(rasch_fit):
     statistics["diverging"][0, 0] = statistics["reached_max_treedepth"][:] = True
     statistics["energy"][:] = np.arange(statistics.sizes["draw"])
     found = diagnose(posterior.design, posterior.values, statistics)
-    assert [problem[:16] for problem in found.problems] == ["1 draws diverged"]
+    assert [problem[:23] for problem in found.problems] == ["1 of the draws diverged"]
     assert ["E-BFMI" in found.notes[0], "tree depth" in found.notes[1]] == [True, True]
 
 

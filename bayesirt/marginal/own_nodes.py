@@ -129,12 +129,12 @@ class OwnNodes(Rule):
         rule = self.on(max(self.n_nodes, 2 * _SEARCH_NODES)).near(x)
         return replace(rule, tangent=rule.on(_FINEST)._tangent_at(rule._inputs(x)))
 
-    def _fewest(self, vectors: np.ndarray, above: int = 0) -> "OwnNodes | None":
+    def _fewest(self, vectors: np.ndarray, at_least: int = 0) -> "OwnNodes | None":
         """The first number of nodes that meets the planned error at these draws, or else the best that is allowed."""
         affordable = np.inf if self.design.classes > 1 else max(_BREAK_EVEN_NODES, _CHEAP_TERMS / self.n_terms)
         references, best = dict[int, np.ndarray](), None
         for n_nodes in _NUMBERS_OF_NODES:
-            if above < n_nodes <= affordable and n_nodes >= 2 * self.constants.tiles.max_slots:
+            if at_least <= n_nodes <= affordable and n_nodes >= 2 * self.constants.tiles.max_slots:
                 if (finer := _finer_than(n_nodes)) not in references:
                     references[finer] = self.on(finer).values(vectors)
                 rule = self.on(n_nodes)
@@ -148,9 +148,8 @@ class OwnNodes(Rule):
         rule = self._centred(mode)
         return rule._fewest(rule.plausible(draw, _ROUGH_DRAWS))
 
-    def chosen_at(self, vectors: np.ndarray, above: int = 0) -> "OwnNodes | None":
-        """The cheapest that is accurate at these real draws, or None."""
-        return self._centred(np.median(vectors, axis=0))._fewest(vectors, above)
+    def chosen_at(self, vectors: np.ndarray, at_least: int = 0) -> "OwnNodes | None":
+        return self._centred(np.median(vectors, axis=0))._fewest(vectors, at_least)
 
     def draws_to_check(self, scales: np.ndarray) -> np.ndarray:
         """More for a small model, which can afford them, and whose error has the longer tails."""
@@ -161,7 +160,8 @@ class OwnNodes(Rule):
         reference = self.on(_finer_than(self.n_nodes)).values(vectors)
         if (error := error_sd(self.values(vectors), reference)) <= MAX_ERROR * self._strictness:
             return replace(self, error=error)
-        return self.chosen_at(vectors, above=self.n_nodes)
+        # Draws that have misled once may again, and another run costs more than twice the nodes do.
+        return self.chosen_at(vectors, at_least=2 * self.n_nodes)
 
 
 def _finer_than(n_nodes: int) -> int:

@@ -78,6 +78,15 @@ class Rule:
         """One that should be accurate over the posterior, from which `draw` gives rough vectors, or None."""
         return self
 
+    @property
+    def is_clearly_accurate(self) -> bool:
+        """Whether rough draws leave no doubt of it, so that no pilot run is needed."""
+        return True
+
+    def chosen_at(self, vectors: np.ndarray) -> Self | None:
+        """The cheapest that is accurate at these draws, or None."""
+        return self
+
     def draws_to_check(self, scales: np.ndarray) -> np.ndarray:
         """Which draws to give to `refined`, from the scales ``[sample, scale]`` of all."""
         return np.linspace(0, len(scales) - 1, _CHECKED_DRAWS).astype(int)

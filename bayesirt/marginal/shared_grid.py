@@ -19,6 +19,7 @@ MAX_ERROR = 0.02
 # At the draws that choose the nodes. A few more nodes make the error far smaller, so this margin costs little.
 _PLANNED_ERROR = 0.005
 _ROUGH_DRAWS = 12
+_MANY_RESPONSES = 300  # to an item. With fewer, its slope has a long tail that rough draws miss.
 _LEAST_REACH, _MAX_WIDENINGS = 4.6, 10
 _SIZES = (16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024, 2048, 4096)
 # Interpolation needs double precision, and pays in a pattern with so many units. It is kept if others have few.
@@ -59,17 +60,22 @@ class SharedGrid(Rule):
 
     def prepared(self, mode: np.ndarray, draw: Callable[[int], np.ndarray]) -> "SharedGrid":
         """If no grid will do, the check after sampling says so."""
-        return self._chosen_at(self.plausible(draw, _ROUGH_DRAWS)) or self
+        return self.chosen_at(self.plausible(draw, _ROUGH_DRAWS)) or self
+
+    @property
+    def is_clearly_accurate(self) -> bool:
+        return not self.design.has_item_slopes or np.median(self.design.data.counts("item")) >= _MANY_RESPONSES
 
     def draws_to_check(self, scales: np.ndarray) -> np.ndarray:
         return np.concatenate([super().draws_to_check(scales), scales.argmin(axis=0), scales.argmax(axis=0)])
 
     def refined(self, vectors: np.ndarray) -> "SharedGrid | None":
         error = error_sd(self.values(vectors), self.on(self.constants.grid.better()).values(vectors))
-        return replace(self, error=error) if error <= MAX_ERROR else self._chosen_at(vectors)
+        # A fixed number of nodes that has failed once may again, so the next grid follows each draw's items.
+        return replace(self, error=error) if error <= MAX_ERROR else replace(self, is_lean=False).chosen_at(vectors)
 
-    def _chosen_at(self, vectors: np.ndarray) -> "SharedGrid | None":
-        """The cheapest that is accurate at these draws. With very many persons, rounding rules out single precision."""
+    def chosen_at(self, vectors: np.ndarray) -> "SharedGrid | None":
+        """With very many persons, rounding rules out single precision."""
         found = self._in_this_precision(vectors)
         return found or (replace(self, is_single=False)._in_this_precision(vectors) if self.is_single else None)
 

@@ -175,9 +175,9 @@ def diagnose(design: Design, values: Values, statistics: xr.Dataset, extra: xr.D
         )
     if divergences:
         problems.append(
-            f"{divergences:,} draws diverged, so part of the posterior may be missed. The usual cause is a weakly "
-            f"informed parameter; {_weakest_sd(design, table, extra)} is the first to look at. Raise target_accept, "
-            "or give it a tighter prior."
+            f"{divergences:,} of the draws diverged, so part of the posterior may be missed. The usual cause is a "
+            f"weakly informed parameter; {_weakest_sd(design, table, extra)} is the first to look at. Raise "
+            "target_accept, or give it a tighter prior."
         )
     if bfmi < MIN_BFMI:
         notes.append(

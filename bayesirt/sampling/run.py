@@ -212,9 +212,9 @@ class _Fitting:
         return _Run(design, plan, trace, extra, is_extended=self.extension is not None)
 
     def piloted(self, plan: Plan) -> Plan:
-        """With own nodes counted at the draws of a short run, since rough draws can ask for too many or too few."""
+        """With the nodes counted at the draws of a short run, since rough draws can ask for too many or too few."""
         tuning, settings = plan.tuning, plan.settings
-        if tuning is None or not isinstance(tuning.rule, OwnNodes) or tuning.rule.is_clearly_accurate:
+        if tuning is None or tuning.rule.is_clearly_accurate:
             return plan
         if settings.sampler != "nutpie" or settings.chains * (settings.tune + settings.draws) < _MIN_PILOTED:
             return plan
