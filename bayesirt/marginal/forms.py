@@ -200,7 +200,7 @@ def trace_forms(design: Design, columns: Sequence[str], cell_items: np.ndarray) 
         results += [symbol.register for symbol in symbols]
 
     n_registers, kind_of_cell = max(tracer.n_registers for tracer in tracers), kind_of_item[cell_items]
-    of_cells = machine.Tapes(np.array(steps, machine.STEP), np.array(tapes, machine.TAPE), kind_of_cell, n_registers)
+    of_cells = machine.tapes_of(steps, tapes, kind_of_cell, n_registers)
     form_of_kind = np.array([distinct.index(kind.form) for kind in traced])
     return (
         Forms(np.array(forms, FORM), np.array(factors, FACTOR), n_fields, first_term=1 + design.latent.n_layers),

@@ -151,4 +151,4 @@ def trace(blocks: Sequence[ItemBlock], columns: Sequence[str], shift: str | None
             tapes.append((*add_steps(steps, results), results[0].register))
         n_registers = max(n_registers, tracer.n_registers)
     first_tape = np.array(first_tapes, dtype=int)[cell_blocks]
-    return Tapes(np.array(steps, machine.STEP), np.array(tapes, machine.TAPE), first_tape, n_registers)
+    return machine.tapes_of(steps, tapes, first_tape, n_registers)

@@ -45,11 +45,12 @@ def sum_responses(
     """The log-likelihood under one class's items. Adds to the two gradients."""
     steps, rows, source, total = tapes.steps, responses.rows, responses.source, repeated(0.0)
     values, d_values = machine.new_memory(tapes)
-    for cell in range(items.shape[1]):
+    for at, cell in enumerate(tapes.cells):
+        alone = tapes.cells[at : at + 1]  # since each row has a tape and abilities of its own
         for row in range(rows.cell_starts[cell], rows.cell_starts[cell + 1]):
             tape = tapes.tapes[tapes.first_tape[cell] + FIRST_CATEGORY + rows.score[row]]
             result, stop = tape.result, responses.row_starts[row + 1]
-            machine.forward(steps, tape.start, tape.per_ability, WIDTH, items, cell, values)
+            machine.forward(steps, tape.start, tape.per_ability, WIDTH, items, alone, 0, values)
             for start in range(responses.row_starts[row], stop, BATCH):
                 count = min(BATCH, stop - start)
                 n = -(-count // WIDTH) * WIDTH
@@ -57,14 +58,14 @@ def sum_responses(
                 store(values, ABILITY + n - WIDTH, repeated(0.0))
                 for q in range(u64(count)):
                     values[u64(ABILITY) + q], d_values[u64(result) + q] = ability[u32(source[u64(start) + q])], 1.0
-                machine.forward(steps, tape.per_ability, tape.stop, n, items, cell, values)
+                machine.forward(steps, tape.per_ability, tape.stop, n, items, alone, 0, values)
                 for q in range(0, n, WIDTH):
                     total = total + load(values, result + q) * load(d_values, result + q)
                     store(d_values, ABILITY + q, repeated(0.0))
-                machine.backward(steps, tape.per_ability, tape.stop, n, d_items, cell, values, d_values)
+                machine.backward(steps, tape.per_ability, tape.stop, n, d_items, alone, 0, values, d_values)
                 for q in range(u64(count)):
                     d_ability[u32(source[u64(start) + q])] += d_values[u64(ABILITY) + q]
-            machine.backward(steps, tape.start, tape.per_ability, WIDTH, d_items, cell, values, d_values)
+            machine.backward(steps, tape.start, tape.per_ability, WIDTH, d_items, alone, 0, values, d_values)
     return sum_of(total)
 
 

@@ -16,6 +16,7 @@ from bayesirt.marginal.fast.machine import Tapes
 from bayesirt.marginal.fast.rows import Rows
 from bayesirt.marginal.fast.tiles import NO_TERM, Forms
 
+u64 = np.uint64
 _ABSURD = 1e4  # a slope or an SD so large would overflow single precision
 
 
@@ -47,18 +48,21 @@ def _fill_records(
 ) -> None:
     """But if `d_items` is not empty, take `records` as the gradient by them, and add to that."""
     (tapes, results), rows, (values, d_values) = layout.tapes, layout.rows, memory
-    for cell in range(items.shape[1]):
-        tape = tapes.tapes[tapes.first_tape[cell]]
-        machine.forward(tapes.steps, tape.start, tape.stop, WIDTH, items, cell, values)
-        for row in range(rows.cell_starts[cell], rows.cell_starts[cell + 1]):
-            for field in range(n_fields):
-                register = results[tape.result + rows.score[row] * n_fields + field]
-                if len(d_items):
-                    d_values[register] += records[row * n_fields + field]
-                else:
-                    records[row * n_fields + field] = values[register]
+    for group in range(len(tapes.group_starts) - 1):
+        cells = machine.group_at(tapes, group)
+        tape = tapes.tapes[tapes.first_tape[cells[0]]]
+        machine.forward(tapes.steps, tape.start, tape.stop, WIDTH, items, cells, 0, values)
+        for lane, cell in enumerate(cells):
+            for row in range(rows.cell_starts[cell], rows.cell_starts[cell + 1]):
+                first_result = tape.result + rows.score[row] * n_fields
+                for field in range(n_fields):
+                    source, target = u64(results[u64(first_result + field)] + lane), u64(row * n_fields + field)
+                    if len(d_items):
+                        d_values[source] += records[target]
+                    else:
+                        records[target] = values[source]
         if len(d_items):
-            machine.backward(tapes.steps, tape.start, tape.stop, WIDTH, d_items, cell, values, d_values)
+            machine.backward(tapes.steps, tape.start, tape.stop, WIDTH, d_items, cells, 0, values, d_values)
 
 
 @view

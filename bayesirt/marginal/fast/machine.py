@@ -2,19 +2,23 @@
 
 Run forwards, a tape leaves each step's result in its register. Run backwards, it carries the gradient by the results
 back to the gradient by the item's columns and by ability. The machine compiles once, so a new family compiles nothing.
+
+It runs a group of item cells at once, since finding the next step costs more than a few lanes of arithmetic. What holds
+for an item has one lane for each cell. A batch of abilities has an equal run of lanes for each.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from bayesirt.compiling import fast, inner
+from bayesirt.compiling import fast, inner, view
 from bayesirt.marginal.fast.boundary import Ints
 from bayesirt.marginal.fast.lanes import WIDTH, add_to, aligned_zeros, exp, load, log, repeated, store, sum_of
 
-# COLUMN reads the item's column `left`. SPREAD copies an item's value to the whole batch.
+# COLUMN reads the item's column `left`. SPREAD copies each cell's value to its run of the batch.
 NUMBER, COLUMN, SPREAD, ADD, SUBTRACT, MULTIPLY, EXP, LOG, SOFTPLUS, LOG1MEXP, LARGER = range(11)
 
+u64 = np.uint64
 BATCH = 128
 # A register's place is its position in the machine's memory. The spare lanes keep registers off one cache set.
 REGISTER_SIZE = BATCH + WIDTH
@@ -35,6 +39,20 @@ class Tapes(NamedTuple):
     tapes: Annotated[np.ndarray, TAPE]
     first_tape: Ints  # of each item cell
     n_registers: int
+    cells: Ints  # group by group. A group has one tape, and at most a cell for each lane.
+    group_starts: Ints
+
+
+def tapes_of(steps: list[Any], tapes: list[Any], first_tape: np.ndarray, n_registers: int) -> Tapes:
+    cells = np.argsort(first_tape, kind="stable")
+    place = np.arange(len(cells)) - np.searchsorted(first_tape[cells], first_tape[cells])
+    starts = np.append(np.flatnonzero(place % WIDTH == 0), len(cells))
+    return Tapes(np.array(steps, STEP), np.array(tapes, TAPE), first_tape, n_registers, cells, starts)
+
+
+@view
+def group_at(tapes: Tapes, group: int) -> np.ndarray:
+    return tapes.cells[tapes.group_starts[group] : tapes.group_starts[group + 1]]
 
 
 SHARPNESS, ALL_CATEGORIES, FIRST_CATEGORY = range(3)
@@ -48,10 +66,20 @@ def new_memory(tapes: Tapes) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inner
-def forward(steps: np.ndarray, start: int, stop: int, n: int, items: np.ndarray, cell: int, values: np.ndarray) -> None:
-    """Run some steps over `n` lanes, for the item whose columns are ``items[:, cell]``."""
+def forward(
+    steps: np.ndarray,
+    start: int,
+    stop: int,
+    n: int,
+    items: np.ndarray,
+    cells: np.ndarray,
+    first: int,
+    values: np.ndarray,
+) -> None:
+    """Run some steps over `n` lanes, for ``items[:, cells]``, which are those of their group from its `first` on."""
+    run = n // len(cells)
     for at in range(start, stop):
-        step = steps[np.uint64(at)]
+        step = steps[u64(at)]
         operation, result, left, right = step.operation, step.result, step.left, step.right
         if operation == ADD:
             for q in range(0, n, WIDTH):
@@ -63,9 +91,10 @@ def forward(steps: np.ndarray, start: int, stop: int, n: int, items: np.ndarray,
             for q in range(0, n, WIDTH):
                 store(values, result + q, load(values, left + q) * load(values, right + q))
         elif operation == SPREAD:
-            value = load(values, left)
-            for q in range(0, n, WIDTH):
-                store(values, result + q, value)
+            for j in range(len(cells)):
+                value = values[u64(left + first + j)]
+                for q in range(0, run, WIDTH):
+                    store(values, result + j * run + q, value)
         elif operation == SOFTPLUS:
             for q in range(0, n, WIDTH):
                 softplus, slope = softplus_and_slope(load(values, left + q))
@@ -81,9 +110,13 @@ def forward(steps: np.ndarray, start: int, stop: int, n: int, items: np.ndarray,
             for q in range(0, n, WIDTH):
                 store(values, result + q, max(load(values, left + q), load(values, right + q)))
         elif operation == LOG1MEXP:
-            store(values, result, repeated(np.log(-np.expm1(values[left]))))
+            for j in range(len(cells)):
+                values[u64(result + j)] = np.log(-np.expm1(values[u64(left + j)]))
+        elif operation == COLUMN:
+            for j in range(WIDTH):  # spare lanes repeat the last cell, and so stay finite
+                values[u64(result + j)] = items[u64(left), u64(cells[u64(min(j, len(cells) - 1))])]
         else:
-            store(values, result, repeated(items[left, cell] if operation == COLUMN else step.number))
+            store(values, result, repeated(step.number))
 
 
 @fast(forceinline=True)
@@ -101,14 +134,15 @@ def backward(
     stop: int,
     n: int,
     d_items: np.ndarray,
-    cell: int,
+    cells: np.ndarray,
+    first: int,
     values: np.ndarray,
     d_values: np.ndarray,
 ) -> None:
-    """Undo `forward`, adding to ``d_items[:, cell]``. Each result's gradient is used up, and so left at zero."""
-    zero = repeated(0.0)
+    """Undo `forward`, adding to ``d_items[:, cells]``. Each result's gradient is used up, and so left at zero."""
+    zero, run = repeated(0.0), n // len(cells)
     for at in range(stop - 1, start - 1, -1):
-        step = steps[np.uint64(at)]
+        step = steps[u64(at)]
         operation, result, left, right = step.operation, step.result, step.left, step.right
         if operation in (ADD, SUBTRACT):
             sign = 1.0 if operation == ADD else -1.0
@@ -124,12 +158,12 @@ def backward(
                 add_to(d_values, right + q, d_result * load(values, left + q))
                 store(d_values, result + q, zero)
         elif operation == SPREAD:
-            # The item's register then holds a part of the gradient in each lane, until COLUMN adds those up.
-            total = zero
-            for q in range(0, n, WIDTH):
-                total = total + load(d_values, result + q)
-                store(d_values, result + q, zero)
-            add_to(d_values, left, total)
+            for j in range(len(cells)):
+                total = zero
+                for q in range(result + j * run, result + (j + 1) * run, WIDTH):
+                    total = total + load(d_values, q)
+                    store(d_values, q, zero)
+                d_values[u64(left + first + j)] += sum_of(total)
         elif operation in (SOFTPLUS, EXP):
             slope = right if operation == SOFTPLUS else result
             for q in range(0, n, WIDTH):
@@ -140,9 +174,11 @@ def backward(
                 add_to(d_values, left + q, load(d_values, result + q) / load(values, left + q))
                 store(d_values, result + q, zero)
         else:
-            if operation == LOG1MEXP:
-                add_to(d_values, left, load(d_values, result) / -np.expm1(min(-values[left], _MAX_EXPONENT)))
-            elif operation == COLUMN:
-                d_items[left, cell] += sum_of(load(d_values, result))
+            for j in range(len(cells) if operation in (LOG1MEXP, COLUMN) else 0):
+                d_result = d_values[u64(result + j)]
+                if operation == COLUMN:
+                    d_items[u64(left), u64(cells[u64(j)])] += d_result
+                else:
+                    d_values[u64(left + j)] += d_result / -np.expm1(min(-values[u64(left + j)], _MAX_EXPONENT))
             for q in range(0, n, WIDTH):
                 store(d_values, result + q, zero)

@@ -12,6 +12,8 @@ from bayesirt.marginal.fast.machine import ABILITY, ALL_CATEGORIES, BATCH, FIRST
 from bayesirt.marginal.fast.nodes import Nodes
 from bayesirt.marginal.fast.sums import Sums
 
+_LANES_AT_ONCE = 64  # of several cells, which keeps the registers near the fastest cache
+
 
 class Rows(NamedTuple):
     """A row is one score on one item cell. Only those that somebody has are listed, cell by cell."""
@@ -24,10 +26,12 @@ class Rows(NamedTuple):
 def sharpness(tapes: Tapes, items: np.ndarray, values: np.ndarray) -> np.ndarray:
     """`Family.sharpness` of each item cell, for one class's items."""
     found = np.empty(items.shape[1])
-    for cell in range(len(found)):
-        tape = tapes.tapes[tapes.first_tape[cell] + SHARPNESS]
-        machine.forward(tapes.steps, tape.start, tape.stop, WIDTH, items, cell, values)
-        found[cell] = values[tape.result]
+    for group in range(len(tapes.group_starts) - 1):
+        cells = machine.group_at(tapes, group)
+        tape = tapes.tapes[tapes.first_tape[cells[0]] + SHARPNESS]
+        machine.forward(tapes.steps, tape.start, tape.stop, WIDTH, items, cells, 0, values)
+        for lane, cell in enumerate(cells):
+            found[cell] = values[tape.result + lane]
     return found
 
 
@@ -49,27 +53,37 @@ def tabulate(
     steps, stride, is_pullback = tapes.steps, table.shape[1], len(d_items) > 0
     for k in range(len(items)):
         columns, d_columns = items[k], d_items[k] if is_pullback else items[k]
-        for cell in range(items.shape[2]):
-            first = tapes.first_tape[cell]
-            tape = tapes.tapes[first + ALL_CATEGORIES]
-            machine.forward(steps, tape.start, tape.per_ability, WIDTH, columns, cell, values)
-            for start in range(nodes.class_starts[k], nodes.class_starts[k + 1], BATCH):
-                n = min(BATCH, nodes.class_starts[k + 1] - start)
-                for q in range(0, n, WIDTH):
-                    store(values, ABILITY + q, load(nodes.abilities, start + q))
-                    store(d_values, ABILITY + q, repeated(0.0))
-                machine.forward(steps, tape.per_ability, tape.stop, n, columns, cell, values)
-                for row in range(rows.cell_starts[cell], rows.cell_starts[cell + 1]):
-                    result, at = tapes.tapes[first + FIRST_CATEGORY + rows.score[row]].result, row * stride + start
-                    for q in range(0, n, WIDTH):
-                        if is_pullback:
-                            add_to(d_values, result + q, load(table, at + q))
-                        else:
-                            store(table, at + q, load(values, result + q))
-                if is_pullback:
-                    machine.backward(steps, tape.per_ability, tape.stop, n, d_columns, cell, values, d_values)
+        first_node, stop_node = nodes.class_starts[k], nodes.class_starts[k + 1]
+        at_once = max(_LANES_AT_ONCE // (stop_node - first_node), 1)
+        for group in range(len(tapes.group_starts) - 1):
+            whole = machine.group_at(tapes, group)
+            first_tape = tapes.first_tape[whole[0]]
+            tape = tapes.tapes[first_tape + ALL_CATEGORIES]
+            machine.forward(steps, tape.start, tape.per_ability, WIDTH, columns, whole, 0, values)
+            for first in range(0, len(whole), at_once):
+                cells = whole[first : first + at_once]
+                for start in range(first_node, stop_node, BATCH):
+                    run = min(BATCH, stop_node - start)
+                    n = run * len(cells)
+                    for at in range(ABILITY, ABILITY + n, run):
+                        for q in range(0, run, WIDTH):
+                            store(values, at + q, load(nodes.abilities, start + q))
+                            store(d_values, at + q, repeated(0.0))
+                    machine.forward(steps, tape.per_ability, tape.stop, n, columns, cells, first, values)
+                    for j, cell in enumerate(cells):
+                        for row in range(rows.cell_starts[cell], rows.cell_starts[cell + 1]):
+                            result = tapes.tapes[first_tape + FIRST_CATEGORY + rows.score[row]].result + j * run
+                            for q in range(0, run, WIDTH):
+                                if is_pullback:
+                                    add_to(d_values, result + q, load(table, row * stride + start + q))
+                                else:
+                                    store(table, row * stride + start + q, load(values, result + q))
+                    if is_pullback:
+                        machine.backward(
+                            steps, tape.per_ability, tape.stop, n, d_columns, cells, first, values, d_values
+                        )
             if is_pullback:
-                machine.backward(steps, tape.start, tape.per_ability, WIDTH, d_columns, cell, values, d_values)
+                machine.backward(steps, tape.start, tape.per_ability, WIDTH, d_columns, whole, 0, values, d_values)
 
 
 @fast
