@@ -96,8 +96,9 @@ def test_a_reused_compilation_serves_other_data_and_priors():
 
 def test_the_textbook_path_gives_the_same_posterior():
     model = irt.rasch(responses(long_table(60, 8, schools=4, school_sd=1)), "age + (1|school/person)")
+    # Four schools give their effects heavy tails. The textbook graph needs this long for an SD's error to be 2%.
     tuned, textbook = (
-        fitted(model, integrate=integrate, draws=2000, target_accept=0.95) for integrate in (True, False)
+        fitted(model, integrate=integrate, draws=8000, target_accept=0.95) for integrate in (True, False)
     )
     assert textbook.path == "textbook"
     for name, ours in tuned.idata.posterior.items():

@@ -14,8 +14,8 @@ from bayesirt.model.design import Design
 
 _FIXED, PER_PARAMETER = 20_000, 60  # outside the likelihood
 # At each node of the grid: a row with a sufficient score, any other row, and a response.
-_LOGISTIC_ROW, _ROW, _SUM = 6.5, 15, 0.06
-_OWN_RESPONSE, _OWN_CATEGORY, _OWN_ROW = 6, 5, 200  # on four nodes
+_LOGISTIC_ROW, _ROW, _SUM = 6.5, 12, 0.06
+_OWN_RESPONSE, _OWN_CATEGORY, _OWN_ROW = 6, 5, 120  # on four nodes
 _RASCH_RESPONSE = 1
 _FULL = 0.9  # the share of its cells that a table needs for that, since it takes unbroken runs of persons
 
