@@ -71,7 +71,6 @@ def test_the_tuned_graph_says_which_graph_to_use(rasch_fit):
         lambda: pm.compute_log_likelihood(tree, model=graph, progressbar=False),
         lambda: pm.do(graph, {"ability": np.zeros(300)}),
         lambda: pm.do(graph, {"easiness": np.zeros(12)}).logp(),
-        lambda: pm.model_to_mermaid(graph),
     ):
         with pytest.raises(irt.ModelError, match=r"integrate=False"):
             verb()

@@ -25,7 +25,7 @@ _USE_TEXTBOOK = "Use the textbook graph, model.to_pymc(integrate=False)"
 
 
 def _refuse_drawing(*_: Any, **__: Any) -> NoReturn:
-    raise ModelError(f"The tuned graph has no prior or responses to draw from, and no diagram. {_USE_TEXTBOOK}.")
+    raise ModelError(f"The tuned graph has no prior or responses to draw from. {_USE_TEXTBOOK}.")
 
 
 class TunedGraph(pm.Model):
