@@ -97,7 +97,7 @@ def _with_further_effects(tiling: Tiling, leading: np.ndarray) -> np.ndarray:
         rank = np.append(part.rank, 0)[design.ability_responses]
         slot = slots[person[:, None], part.first_key + rank[:, None] * part.width + np.arange(part.width)]
         row, column = np.nonzero(slot != NONE)
-        readout[row, slot[row, column]] = term.slopes(design.ability_rows()).toarray()[row, column]
+        readout[row, slot[row, column]] = term.slopes(design.ability_rows).toarray()[row, column]
     return readout
 
 
@@ -107,7 +107,7 @@ def integrate_several(design: Design, values: Values, population: Population | N
         design, values = _in_population(design, values, population)
     persons, frame, n_traits = (
         _Persons(design, values, population is not None),
-        design.ability_rows(),
+        design.ability_rows,
         design.latent.n_traits,
     )
     prior_mean = design.at_abilities(design.without_persons("ability"))

@@ -142,6 +142,7 @@ class Design:
         """The part of a predictor that belongs to the person, whatever the item."""
         return self.predictors[name].within(self.ability_columns)
 
+    @cached_property
     def ability_rows(self) -> pd.DataFrame:
         """One row for each person, or for each person and trait."""
         rows, examples = self.latent.by_trait(self.data.table("person")), self.latent.of_occasions.examples
@@ -183,7 +184,7 @@ class Design:
 
     def at_abilities(self, predictor: Predictor) -> Linear:
         """A predictor's part that belongs to the person, at the `ability_rows` and with their blanks."""
-        found = predictor.within(self.ability_columns).at(self.ability_rows())
+        found = predictor.within(self.ability_columns).at(self.ability_rows)
         return found if (blanks := self.ability_blanks) is None else Linear(found.offset + blanks, found.operators)
 
     def residual_slopes(self, frame: pd.DataFrame) -> np.ndarray:

@@ -146,7 +146,7 @@ def _value(predictors: dict[str, Gathered], values: Values, xp: Backend, name: s
 
 def abilities(design: Design, values: Values, xp: Backend = NUMPY) -> Any:
     """Ability at each of `Design.ability_rows`, with its covariate and group effects."""
-    frame = design.ability_rows()
+    frame = design.ability_rows
     parts = {name: design.person_level(name).at(frame) for name in ("residual", "spread")}
     parts["ability"] = design.at_abilities(design.predictors["ability"])
     return ability_from(design, lambda name: evaluate(parts[name], values, xp), xp)

@@ -227,7 +227,7 @@ def _reach_item_quantities(design: Design, stated: _Stated, values: dict[str, np
 def _reach_population(design: Design, stated: _Stated, values: dict[str, np.ndarray]) -> None:
     """Take up abilities and class shares that were stated."""
     if "ability" in stated.parameters and design.latent.residual is not None:
-        frame = design.ability_rows()
+        frame = design.ability_rows
         mean, log_spread = (evaluate(design.person_level(name).at(frame), values) for name in ("ability", "spread"))
         residuals = (stated("ability") - mean) / np.exp(log_spread)
         _reach(design, values, design.person_level("residual").at(frame), residuals, "ability")

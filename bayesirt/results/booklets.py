@@ -44,7 +44,7 @@ def unlike_booklets(draws: Draws) -> list[str]:
 def _differ(joint: Joint, booklets: Booklets) -> bool:
     """A chi-squared test of the booklets' means of all random effects on ability, trait by trait."""
     design, n_traits = joint.design, joint.design.latent.n_traits
-    frame, members = design.ability_rows(), one_hot(booklets.of_person, len(booklets.labels))
+    frame, members = design.ability_rows, one_hot(booklets.of_person, len(booklets.labels))
     shares = members @ sparse.diags_array(1 / np.maximum(members.sum(axis=0), 1))
     averaging = sparse.csr_array(sparse.kron(shares.T, sparse.eye_array(n_traits)))
     means, covariance, variance = np.zeros(averaging.shape[0]), np.zeros((averaging.shape[0],) * 2), 0.0

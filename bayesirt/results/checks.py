@@ -6,24 +6,24 @@ import pandas as pd
 from bayesirt.families.arrays import NUMPY
 from bayesirt.model.predictors import Rows, log_class_priors
 from bayesirt.model.simulation import draw_scores, pick
-from bayesirt.model.values import slices, taken
+from bayesirt.model.values import count, flattened, slices, taken
 from bayesirt.progress import in_threads
 from bayesirt.results.draws import Draws
 from bayesirt.results.fixed_persons import for_checking
 from bayesirt.results.joint import Joint
 from bayesirt.results.persons import conditioned
-from bayesirt.results.replicates import DRAWS, Answers, Check, Compared, checked_rate, mean_squares
+from bayesirt.results.replicates import DRAWS, Answers, Check, Compared, averager, checked_rate, mean_squares
 from bayesirt.results.steering import STEERED, answers_steer
 from bayesirt.results.summaries import describe, interval, labelled
 
 
 def person_fit(draws: Draws, alpha: float, ci_prob: float) -> Check:
     data, alpha = draws.design.data, checked_rate(alpha)
-    counts = data.counts("person")
+    counts, to_means = data.counts("person"), averager(data.person, len(data.persons))
 
     def statistic(answers: Answers) -> np.ndarray:
-        surprise = -np.bincount(data.person, answers.log_p, len(counts))
-        return np.array([*mean_squares(data.person, counts, answers), surprise], dtype=np.float32)
+        surprise = -counts * (to_means @ answers.log_p)
+        return np.array([*mean_squares(to_means, answers), surprise], dtype=np.float32)
 
     def table(compared: Compared) -> pd.DataFrame:
         infit, outfit, surprise = compared.parts()
@@ -41,8 +41,8 @@ def raw_scores(draws: Draws, alpha: float, ci_prob: float, seed: int | None) -> 
     """Replicates have new persons, so that the check tests the shape of the population too."""
     has_population, draws = not draws.design.latent.has_fixed_persons, for_checking(draws)
     design, data, alpha = draws.design, draws.design.data, checked_rate(alpha)
-    joint, rows = Joint.of(draws, DRAWS, seed), Rows.of_responses(design)
-    rngs = draws.rng("raw scores", seed).spawn(len(joint))
+    kept = flattened(draws.counted_values, DRAWS) if has_population else Joint.of(draws, DRAWS, seed).values
+    rows, rngs = Rows.of_responses(design), draws.rng("raw scores", seed).spawn(count(kept))
     points = data.points_table
     top = int(np.bincount(data.person, points.max(axis=1)[data.item]).max())
     answered, table = data.counts("person") > 0, data.table("person")
@@ -53,7 +53,7 @@ def raw_scores(draws: Draws, alpha: float, ci_prob: float, seed: int | None) -> 
         )
 
     def replicate(sample: int) -> np.ndarray:
-        values, member, rng = taken(joint.values, sample), joint.member[sample], rngs[sample]
+        values, member, rng = taken(kept, sample), np.zeros(len(table), dtype=int), rngs[sample]
         for block in (block for block in design.effect_blocks if block.members[0].personal and has_population):
             (effects,) = block.members
             values |= block.from_standard(
@@ -63,7 +63,7 @@ def raw_scores(draws: Draws, alpha: float, ci_prob: float, seed: int | None) -> 
             member = pick(np.exp(log_class_priors(design, values, NUMPY, table)).T, rng)
         return histogram(draw_scores(rows, values, member, rng))
 
-    parts = slices(len(joint), len(data) * points.shape[1])
+    parts = slices(len(rngs), len(data) * points.shape[1])
     by_part = in_threads(lambda part: [*map(replicate, range(part.start, part.stop))], parts, "Replicating")
     observed, counts = histogram(data.score), np.concatenate(by_part)
     p, (lower, upper) = Compared(observed, counts).p_values(least_scale=1.0), interval(counts, ci_prob)

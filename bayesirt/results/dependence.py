@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesirt.data.labels import distinct_sets
 from bayesirt.data.responses import Responses
@@ -22,9 +23,7 @@ _MIN_BOOKLET = 100  # persons who answered the same items, for a matrix of their
 class _Booklet(NamedTuple):
     """Some persons' responses as a matrix, whose columns are only the items that any of them answered."""
 
-    responses: np.ndarray
-    cell: np.ndarray  # of each response
-    weight: np.ndarray  # of each cell: a person's repeated responses count by their mean
+    to_cells: sparse.csr_array  # from all responses; a person's repeated ones count by their mean
     answered: np.ndarray
     pairs: tuple[np.ndarray, ...]  # where the pairs of its columns are among those of all the chosen items
 
@@ -32,13 +31,13 @@ class _Booklet(NamedTuple):
     def of(cls, responses: np.ndarray, person: np.ndarray, column: np.ndarray) -> "_Booklet":
         (row, persons), (place, columns) = (pd.factorize(its[responses]) for its in (person, column))
         cell = row * len(columns) + place
-        repeats = np.bincount(cell, minlength=len(persons) * len(columns)).reshape(len(persons), len(columns))
-        weight, answered = (its.astype(np.float32) for its in (1 / np.maximum(repeats, 1), repeats > 0))
-        return cls(responses, cell, weight, answered, np.ix_(columns, columns))
+        repeats = np.bincount(cell, minlength=len(persons) * len(columns))
+        to_cells = sparse.csr_array((1 / repeats[cell], (cell, responses)), (len(repeats), len(person)))
+        answered = (repeats > 0).astype(np.float32).reshape(len(persons), len(columns))
+        return cls(to_cells, answered, np.ix_(columns, columns))
 
     def matrix(self, values: np.ndarray) -> np.ndarray:
-        totals = np.bincount(self.cell, values[self.responses], self.weight.size)
-        return totals.astype(np.float32).reshape(self.weight.shape) * self.weight
+        return (self.to_cells @ values).astype(np.float32).reshape(self.answered.shape)
 
 
 def _booklets(data: Responses, chosen: np.ndarray) -> list[_Booklet]:

@@ -13,7 +13,7 @@ from bayesirt.model.predictors import trait_slopes
 from bayesirt.results import score_groups
 from bayesirt.results.draws import Draws
 from bayesirt.results.fixed_persons import for_checking
-from bayesirt.results.replicates import DRAWS, Answers, Check, Compared, checked_rate, mean_squares
+from bayesirt.results.replicates import DRAWS, Answers, Check, Compared, averager, checked_rate, mean_squares
 from bayesirt.results.steering import STEERED, answers_steer
 from bayesirt.results.summaries import describe, labelled
 
@@ -66,11 +66,11 @@ def item_fit(draws: Draws, by: str, alpha: float, ci_prob: float) -> Check:
     require_columns(data, [by], "by=")
     group, levels = (data.item, data.items) if by == "item" else code_ids(data.rows([by])[by], by)
     rest, counts = _Rest(draws, group, len(levels)), pd.Series(np.bincount(group, minlength=len(levels)), levels)
-    observed = rest.correlations(data.points)
+    observed, to_means = rest.correlations(data.points), averager(group, len(levels))
 
     def statistic(answers: Answers) -> np.ndarray:
         item_rest = observed if answers.are_observed else rest.correlations(answers.points)
-        return np.array([*mean_squares(group, counts.to_numpy(), answers), item_rest])
+        return np.array([*mean_squares(to_means, answers), item_rest])
 
     return Check(statistic, partial(_table, draws, by, rest, counts, alpha, ci_prob))
 

@@ -43,8 +43,8 @@ class Nuisance:
             has_others = effects.width > 1 and effects.labels[0] == "Intercept" and design.latent.traits is None
             if effects.name == RESIDUAL and not has_others:
                 continue
-            (term,), block = (t for t in design.terms if t.variable == effects.name), design.block_of(effects.name)
-            if effects.parameter == "ability" and effects.name != RESIDUAL and term.columns <= design.ability_columns:
+            term, block = design.term_of(effects.name), design.block_of(effects.name)
+            if any(its.variable == effects.name for its in design.further_person_terms):
                 continue  # it is part of the ability reported
             assert block is not None
             assert term.grouping is not None

@@ -18,9 +18,9 @@ from bayesirt.results.summaries import describe, interval, labelled
 SLOW_DRAWS = 1000
 
 
-def integration_draws(draws: Draws) -> dict[str, np.ndarray]:
+def integration_draws(draws: Draws, at_most: int | None = None) -> dict[str, np.ndarray]:
     """The draws over which persons are integrated: all, unless that is slow for this model."""
-    return flattened(draws.counted_values, None if is_quick_to_integrate(draws.design) else SLOW_DRAWS)
+    return flattened(draws.counted_values, at_most or (None if is_quick_to_integrate(draws.design) else SLOW_DRAWS))
 
 
 def is_quick_to_integrate(design: Design) -> bool:
@@ -35,7 +35,7 @@ def population(design: Design, values: Values) -> Population:
     columns = sorted(read | {"person"} if design.occasion_columns else read)
     cell, rows = combine([table[name] for name in columns], len(table))
     cells, at = table.iloc[rows], rows[:, None] * design.latent.n_traits + np.arange(design.latent.n_traits)
-    frame, blanks = design.ability_rows().iloc[at.ravel()], design.ability_blanks
+    frame, blanks = design.ability_rows.iloc[at.ravel()], design.ability_blanks
     is_known = ~np.isnan(blanks[at]) if design.occasion_columns and blanks is not None else np.ones(at.shape, bool)
     linears = ability.at(frame), spread.at(frame), design.predictors["membership"].at(cells)
     parts = []
@@ -61,14 +61,14 @@ def population(design: Design, values: Values) -> Population:
 
 def trait_covariance(design: Design, values: Values) -> np.ndarray:
     """That of ability over all the fitted persons, ``[sample, class, trait, trait]``."""
-    prior, slopes = population(design, values), design.residual_slopes(design.ability_rows()[: design.latent.n_traits])
+    prior, slopes = population(design, values), design.residual_slopes(design.ability_rows[: design.latent.n_traits])
     factor = prior.spread[..., None] * (slopes @ design.person_blocks[0].factor(values))
     return factor @ factor.mT + prior.covariance + group_covariance(design, values, design.further_person_terms)
 
 
 def group_covariance(design: Design, values: Values, terms: list[Term]) -> np.ndarray:
     """What the effects of some random terms add to that of the first person's abilities."""
-    frame = design.ability_rows().iloc[: design.latent.n_traits]
+    frame = design.ability_rows.iloc[: design.latent.n_traits]
     covariance = np.zeros((count(values), design.classes, len(frame), len(frame)))
     for term in terms:
         block = design.block_of(term.variable)
@@ -148,6 +148,6 @@ def ability_draws(draws: Draws) -> np.ndarray:
 def sampled_table(draws: Draws, ci_prob: float) -> pd.DataFrame:
     """Abilities from the draws of sampled persons."""
     design, values = draws.design, draws.flat()
-    found = np.broadcast_to(abilities(design, values), (count(values), 1, len(design.ability_rows())))[:, 0]
+    found = np.broadcast_to(abilities(design, values), (count(values), 1, len(design.ability_rows)))[:, 0]
     parts = [describe(found[:, chunk], ci_prob) for chunk in slices(found.shape[1], len(found))]
     return _assembled(design, pd.concat(parts).to_numpy().T[:, None], ci_prob)

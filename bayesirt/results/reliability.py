@@ -7,11 +7,9 @@ from bayesirt.errors import ModelError
 from bayesirt.results.draws import Draws
 from bayesirt.results.fixed_persons import for_checking
 from bayesirt.results.joint import Joint
-from bayesirt.results.persons import ability_names
+from bayesirt.results.persons import SLOW_DRAWS, ability_names
 from bayesirt.results.scoring import persons
 from bayesirt.results.summaries import describe, labelled
-
-_DRAWS = 1000
 
 
 def reliability(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
@@ -20,11 +18,11 @@ def reliability(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
     if design.latent.residual is None:
         raise ModelError("This model has no (1|person) in ability, so it measures no persons.")
     scores, names, answered = (
-        persons(draws, collateral, ci_prob),
+        persons(draws, collateral, ci_prob, SLOW_DRAWS),
         ability_names(design),
         design.data.counts("person") > 0,
     )
-    joint = Joint.of(for_checking(draws), _DRAWS)
+    joint = Joint.of(for_checking(draws), SLOW_DRAWS)
     by_trait = np.moveaxis(joint.abilities(), 1, 0)
     sides = [(true, answered & (joint.member == k)) for k in range(design.classes) for true in by_trait]
     found = [

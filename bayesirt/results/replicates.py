@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesirt.errors import ModelError
 from bayesirt.model.predictors import Rows
@@ -118,11 +119,17 @@ def checked(draws: Draws, seed: int | None, *checks: Check) -> list[pd.DataFrame
     return [check.table(its) for check, its in zip(checks, compared, strict=True)]
 
 
-def mean_squares(group: np.ndarray, counts: np.ndarray, answers: Answers) -> list[np.ndarray]:
-    """Infit and outfit, for groups with so many responses."""
-    squares, size = answers.residual**2, len(counts)
-    infit = np.bincount(group, squares, size) / np.bincount(group, answers.variance, size)
-    return [infit, np.bincount(group, squares / answers.variance, size) / counts]
+def averager(group: np.ndarray, n_groups: int) -> sparse.csr_array:
+    """The matrix that takes the responses to their groups' means. A product with it is quicker than `np.bincount`."""
+    weights = 1 / np.bincount(group, minlength=n_groups)[group]
+    return sparse.csr_array((weights, (group, np.arange(len(group)))), (n_groups, len(group)))
+
+
+def mean_squares(to_means: sparse.csr_array, answers: Answers) -> list[np.ndarray]:
+    """Infit and outfit, of the groups of an `averager`. They are NaN for a group without responses."""
+    squares, variance = answers.residual**2, to_means @ answers.variance
+    outfit = np.where(variance > 0, to_means @ (squares / answers.variance), np.nan)
+    return [to_means @ squares / variance, outfit]
 
 
 def checked_rate(alpha: float) -> float:

@@ -53,21 +53,21 @@ def anonymous(design: Design, values: Values) -> tuple[Design, dict[str, np.ndar
     return design.with_predictors(**predictors), values
 
 
-def persons(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
-    """The fitted persons' abilities and, in a mixture, class probabilities."""
-    key = "persons", collateral, ci_prob
+def persons(draws: Draws, collateral: bool, ci_prob: float, at_most: int | None = None) -> pd.DataFrame:
+    """The fitted persons' abilities and, in a mixture, class probabilities. They may be integrated at fewer draws."""
+    values = integration_draws(draws, at_most)
+    key = "persons", collateral, ci_prob, count(values)
     if key not in draws.cache:
-        draws.cache[key] = conditioned(_persons(draws, collateral, ci_prob), draws, collateral)
+        draws.cache[key] = conditioned(_persons(draws, values, collateral, ci_prob), draws, collateral)
     return draws.cache[key].copy()
 
 
-def _persons(draws: Draws, collateral: bool, ci_prob: float) -> pd.DataFrame:
+def _persons(draws: Draws, values: Values, collateral: bool, ci_prob: float) -> pd.DataFrame:
     design = draws.design
     # The integral is more precise than the draws, wherever it is quick and is the whole story.
     is_sampled = draws.sampled_persons is not None and not is_quick_to_integrate(design)
     if collateral and (is_sampled or draws.record.extension == "persons"):
         return sampled_table(draws, ci_prob)
-    values = integration_draws(draws)
     if collateral:
         return integrated_table(design, values, ci_prob, None)
     return integrated_table(*anonymous(design, values), ci_prob, population(design, values))
@@ -94,7 +94,7 @@ def _score(draws: Draws, new: Any, collateral: bool, ci_prob: float) -> pd.DataF
     # An unseen school's effect is known no better than the person's own, so the two are integrated together.
     table = design.data.table("person")
     unseen = {
-        term: (term.grouping.codes(design.ability_rows()) < 0).reshape(len(table), -1).all(axis=1)
+        term: (term.grouping.codes(design.ability_rows) < 0).reshape(len(table), -1).all(axis=1)
         for term in design.without_persons("ability").within(design.ability_columns)
         if term.grouping is not None
     }
@@ -143,7 +143,7 @@ def _with_columns(design: Design, fitted: Design) -> Design:
 
 def _with_unseen(design: Design, values: Values, terms: list[Term]) -> Population:
     """What unseen groups add to the prior of persons who are alike in those terms' covariates and in spread."""
-    frame, shape = design.ability_rows().iloc[: design.latent.n_traits], (count(values), design.classes)
+    frame, shape = design.ability_rows.iloc[: design.latent.n_traits], (count(values), design.classes)
     for term in terms:
         block = design.block_of(term.variable)
         assert block is not None

@@ -109,9 +109,8 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
     else:
         centres = _centres(target, target.tuning)
         compiled = compile_graph(target.graph, target.keep, {name: centre.shape for name, centre in centres.items()})
-        runner = partial(
-            _with_nutpie, compiled.for_nutpie(target.graph, partial(_start, centres, target.tuning.rivals))
-        )
+        for_nutpie = compiled.for_nutpie(target.graph, partial(_start, centres, target.tuning.rivals))
+        runner = partial(_with_nutpie, for_nutpie, is_whitened=True)
     start = time.perf_counter()
     tree = runner(settings, seed)
     seconds = time.perf_counter() - start
@@ -133,7 +132,8 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
     return Trace(draws, statistics, seconds, finished=bool(length * len(chains) == settings.draws * settings.chains))
 
 
-def _with_nutpie(compiled: Any, settings: Settings, seed: int) -> xr.DataTree:
+def _with_nutpie(compiled: Any, settings: Settings, seed: int, is_whitened: bool = False) -> xr.DataTree:
+    """A whitened posterior is nearly normal. Steps that are exact for a normal one can then be twice as long."""
     return nutpie.sample(
         compiled,
         draws=settings.draws,
@@ -144,6 +144,7 @@ def _with_nutpie(compiled: Any, settings: Settings, seed: int) -> xr.DataTree:
         seed=seed,
         save_warmup=False,
         progress_bar=settings.progressbar,
+        exact_normal_trajectory=is_whitened,
     )
 
 

@@ -114,6 +114,24 @@ def measure_growth(fit, truth):
     yield calibrated("change", "p_positive", table["p_positive"], truth.change > 0)
 
 
+def growth_hours(rng):
+    """400 persons gain 0.3 between two waves, and 0.5 for each unit of a covariate that is measured at each."""
+    first, things = persons(rng, 400, wave="t1"), items(rng, 12, has_slopes=True)
+    second = first.assign(wave="t2", theta=first["theta"] + rng.normal(0.3, 0.7, 400))
+    both = pd.concat([first, second]).assign(hours=rng.normal(size=800))
+    both["theta"] += 0.5 * both["hours"]
+    average_person = 0.3 / 2 + 0.5 * both["hours"].mean()
+    theta = both["theta"].to_numpy().reshape(2, -1) - average_person
+    return answered(rng, crossed(both, things)), SimpleNamespace(theta=theta)
+
+
+def measure_growth_hours(fit, truth):
+    yield covers("coefficients", "the covariate", fit.coefficients(WIDTH).query("term == 'hours'"), 0.5)
+    yield covers("change", "persons", fit.change("wave", ci_prob=WIDTH), truth.theta[1] - truth.theta[0], "change")
+    for wave, theta in zip(("t1", "t2"), truth.theta, strict=True):
+        yield covers("persons", f"at {wave}", fit.persons(ci_prob=WIDTH), theta, f"ability_{wave}")
+
+
 def with_bifactor(data):
     return irt.graded(data, traits=BIFACTOR, correlated=False)
 
@@ -126,6 +144,10 @@ def with_growth(data):
     return irt.two_pl(data, "wave + (0 + wave|person)")
 
 
+def with_hours(data):
+    return irt.two_pl(data, "wave + hours + (0 + wave|person)")
+
+
 OF_TRAITS = "loadings variances omega persons score plausible_values item_fit dependence"
 SCENARIOS = [
     # One data set's slopes share the error of their pooled SD, so a hundred give their coverage only roughly.
@@ -133,4 +155,5 @@ SCENARIOS = [
     Scenario("uneven_bifactor", OF_TRAITS, uneven_bifactor, with_bifactor, measure_traits, times=3),
     Scenario("reversed_items", OF_TRAITS, reversed_items, with_signs, measure_traits),
     Scenario("growth", "coefficients variances change", growth, with_growth, measure_growth),
+    Scenario("growth_hours", "coefficients change persons", growth_hours, with_hours, measure_growth_hours),
 ]

@@ -35,6 +35,16 @@ def sharpness(tapes: Tapes, items: np.ndarray, values: np.ndarray) -> np.ndarray
     return found
 
 
+@inner(forceinline=True)
+def _move_run(table: np.ndarray, in_table: int, registers: np.ndarray, at: int, n: int, is_pullback: bool) -> None:
+    """Copy some nodes of one row from the registers to the table, or add their gradient the other way."""
+    for q in range(0, n, WIDTH):
+        if is_pullback:
+            add_to(registers, at + q, load(table, in_table + q))
+        else:
+            store(table, in_table + q, load(registers, at + q))
+
+
 @inner
 def tabulate(
     tapes: Tapes,
@@ -51,6 +61,7 @@ def tabulate(
     The pullback runs each tape forwards again, which costs less than keeping every cell's registers.
     """
     steps, stride, is_pullback = tapes.steps, table.shape[1], len(d_items) > 0
+    results = d_values if is_pullback else values
     for k in range(len(items)):
         columns, d_columns = items[k], d_items[k] if is_pullback else items[k]
         first_node, stop_node = nodes.class_starts[k], nodes.class_starts[k + 1]
@@ -73,11 +84,7 @@ def tabulate(
                     for j, cell in enumerate(cells):
                         for row in range(rows.cell_starts[cell], rows.cell_starts[cell + 1]):
                             result = tapes.tapes[first_tape + FIRST_CATEGORY + rows.score[row]].result + j * run
-                            for q in range(0, run, WIDTH):
-                                if is_pullback:
-                                    add_to(d_values, result + q, load(table, row * stride + start + q))
-                                else:
-                                    store(table, row * stride + start + q, load(values, result + q))
+                            _move_run(table, row * stride + start, results, result, run, is_pullback)
                     if is_pullback:
                         machine.backward(
                             steps, tape.per_ability, tape.stop, n, d_columns, cells, first, values, d_values
