@@ -24,6 +24,8 @@ from bayesirt.sampling.whitening.map import NONE
 
 _FIRST_ASYMPTOTE = 2  # among an item's handles, after those of easiness and slope
 N_SAVED = len(Quantile._fields)
+# Below this an effect is rounded away beside its mean. That would lift the density, and trap a chain that strayed there.
+_MIN_SD = 1e-12
 
 # A handle is the position in the vector that moves one parameter of one item, and nothing else.
 HANDLE = np.dtype(
@@ -163,6 +165,10 @@ def _saved(quantiles: np.ndarray, at: int) -> Quantile:
 def _map(straight: Straight, data: Curves, found: Curved) -> None:
     given, values = _inputs(straight.coordinates, straight.factors, data), np.zeros(len(data.handles))
     memory, columns, log_density = new_memory(), np.empty(N_COLUMNS), 0.0
+    for sd in given.sd:
+        if sd < _MIN_SD:
+            found.log_density[0] = -np.inf
+            return
     for easiness in range(0, len(values), data.handles_per_item):
         for at in range(easiness + _FIRST_ASYMPTOTE, easiness + data.handles_per_item):
             if data.handles[at].ladder != NONE:
