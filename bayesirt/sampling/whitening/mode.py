@@ -110,10 +110,13 @@ class Surface:
         """With the rule at its best here."""
         return replace(self, rule=self.rule.near(self.x))
 
+    def without_nudge(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        return self.rule(x)
+
     def log_likelihood(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if self.nudge is None:
-            return self.rule(x)
-        (up, d_up), (down, d_down) = self.rule(x + self.nudge), self.rule(x - self.nudge)
+            return self.without_nudge(x)
+        (up, d_up), (down, d_down) = self.without_nudge(x + self.nudge), self.without_nudge(x - self.nudge)
         return (up + down) / 2, (d_up + d_down) / 2
 
     def log_posterior(self, x: np.ndarray) -> tuple[float, np.ndarray]:

@@ -20,7 +20,7 @@ _LOG_SD_CURVATURE = 25.0
 
 @dataclass(frozen=True, kw_only=True)
 class Straightened(Surface):
-    """At the handles `x` is the map's standard normals, and `log_likelihood` includes their prior and Jacobian.
+    """At the handles `x` is the map's standard normals, and `without_nudge` includes their prior and Jacobian.
 
     After the vector, `x` has the log SD of each of the `loose` blocks.
     """
@@ -35,17 +35,21 @@ class Straightened(Surface):
     def of(cls, plain: Surface, curves: Curves, loose: list[Block]) -> "Straightened":
         is_handle = np.isin(np.arange(len(plain.x)), curves.handles["position"])
         priors = np.array([log_sd_prior(block.prior) for block in loose]).reshape(-1, 2)  # type: ignore[arg-type]
+        rng, nudge = np.random.default_rng(0), np.zeros(len(plain.x)) if plain.nudge is None else plain.nudge
+        # The SDs would else go wherever the map overrates its own centre, an error that adds up over the items.
+        nudge = np.where(is_handle, rng.choice([-1.0, 1.0], len(nudge)) if loose else 0.0, nudge)
         found = cls(
             plain.rule,
             x=np.append(np.where(is_handle, 0.0, plain.x), [np.log(plain.prior_sd[b.index[0]]) for b in loose]),
             prior_mean=np.append(np.where(is_handle, 0.0, plain.prior_mean), priors[:, 0]),
             prior_sd=np.append(np.where(is_handle, _WIDE_SD, plain.prior_sd), priors[:, 1]),
             curvature=np.append(np.where(is_handle, 1.0, plain.curvature), [_LOG_SD_CURVATURE] * len(loose)),
+            nudge=np.append(nudge, np.zeros(len(loose))) if nudge.any() else None,
             plain=plain,
             curves=curves,
             loose=loose,
         )
-        return found.probed(found.blocks, np.random.default_rng(0))
+        return found.probed(found.blocks, rng)
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -80,9 +84,9 @@ class Straightened(Surface):
     def vector_at(self, x: np.ndarray) -> np.ndarray:
         return self._mapped(x)[2]
 
-    def log_likelihood(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+    def without_nudge(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         size, (straight, curved, point) = self.rule.vector.n_parameters, self._mapped(x)
-        value, gradient = self.plain.log_likelihood(point)
+        value, gradient = self.rule(point)
         pull = self._coefficient_precision * (self.plain.prior_mean - point)
         value, gradient = value + pull @ (point - self.plain.prior_mean) / 2, gradient + pull
         saved = Sensitivities(
