@@ -72,6 +72,12 @@ def test_a_run_that_is_only_short_leaves_no_problem(base, monkeypatch):
     assert f"{fit.idata.posterior.sizes['draw']:,} draws" in fit.diagnose().notes[-1]
 
 
+@pytest.mark.parametrize(("n_items", "draws", "expected"), [(2000, None, 1000), (2600, None, 2000), (2600, 300, 300)])
+def test_very_many_parameters_start_with_longer_chains(n_items, draws, expected):
+    design = irt.rasch(responses(long_table(12, n_items))).design
+    assert run._plan(design, Request(draws=draws, path="textbook"), needs_persons=True).settings.draws == expected
+
+
 @pytest.mark.parametrize("shape", [(4, 1000), (2, 301), (3, 4), (2, 9), (2, 12), (1, 50)])
 def test_r_hat_and_ess_are_those_of_arviz(shape):
     noise = np.random.default_rng(0).normal(size=(*shape, 60))

@@ -107,6 +107,20 @@ def test_the_textbook_path_gives_the_same_posterior():
         np.testing.assert_allclose(theirs.std(("chain", "draw")), sd, rtol=0.12)
 
 
+def test_steps_along_orbits_give_the_same_posterior_in_fewer_gradients(monkeypatch):
+    """This posterior is so nearly normal that an unbounded step would grow to half an orbit, and stop mixing."""
+    model = irt.rasch(responses(long_table(3000, 10)))
+    ours = fitted(model, draws=2000)
+    monkeypatch.setattr(samplers, "_ALONG_ORBITS", {})
+    plain = fitted(model, draws=2000)
+    assert ours.diagnose().table["ess_tail"].min() > 2000
+    assert ours.draws.statistics["n_steps"].mean() < 0.7 * plain.draws.statistics["n_steps"].mean()
+    for name, theirs in plain.draws.values.items():
+        draws, sd = ours.draws.values[name], theirs.std(axis=(0, 1))
+        assert (abs(draws.mean(axis=(0, 1)) - theirs.mean(axis=(0, 1))) <= 0.07 * sd).all(), name
+        np.testing.assert_allclose(draws.std(axis=(0, 1)), sd, rtol=0.07)
+
+
 @pytest.mark.filterwarnings("ignore::bayesirt.ConvergenceWarning")
 @pytest.mark.parametrize("sampler", ["pymc", "numpyro"])
 def test_other_samplers(base, sampler):

@@ -112,6 +112,27 @@ def test_both_graphs_have_one_density_for_the_same_parameters(interpreted, monke
     )
 
 
+def test_an_sd_that_rounding_would_hide_has_no_density(interpreted):
+    tuned = Flat(tuned_graph(Tuning.of(irt.three_pl(responses(TABLE)).design)), [])
+
+    def density(log_sd):
+        point = {name: np.ones_like(value) for name, value in tuned.model.initial_point().items()}
+        point["guessing_item_sd_log__"][...] = log_sd
+        return tuned.density(DictToArrayBijection.map(point).data)[0]
+
+    assert density(-20.0) == pytest.approx(density(-15.0) - 5, abs=1e-3)
+    assert density(-45.0) == -np.inf
+
+
+def test_the_curved_map_of_many_items_is_made_near_their_sds():
+    """At its own centre the map favours asymptotes that do the work of easiness."""
+    table, rng = long_table(40, 150), np.random.default_rng(0)
+    table["response"] = (table["response"] | (rng.random(len(table)) < 0.2)) & (rng.random(len(table)) > 0.05)
+    centres = Tuning.of(irt.four_pl(responses(table)).design).centres
+    assert np.exp(centres["easiness_item_sd"]) == pytest.approx(table["easy"].std(), abs=0.3)
+    assert np.exp(centres["guessing_item_sd"]) < 0.5
+
+
 def test_the_shear_for_uncertain_anchors_leaves_the_density_alone(interpreted):
     model = irt.two_pl(responses(TABLE))
     model = model.update(anchors=stand_in_fit(model).items(["i1", "i2", "i3"]))

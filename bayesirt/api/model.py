@@ -194,8 +194,9 @@ class Model(Summarised):
         seed : int, optional
             The same seed gives the same draws. Without one, the fit records the seed that it chose.
         draws : int, optional
-            Draws for each chain. Unless it is set, a fit starts with 1,000, and where the diagnostics fall
-            short it runs again, with up to 8,000 draws and a `target_accept` of up to 0.99.
+            Draws for each chain. Unless it is set, a fit starts with 1,000, or 2,000 if it has over 2,500
+            parameters. Where the diagnostics fall short it runs again, with up to 8,000 draws and a
+            `target_accept` of up to 0.99.
         tune, chains, cores, target_accept : optional
             As in `pymc.sample`.
         sampler : {"nutpie", "pymc", "numpyro"}

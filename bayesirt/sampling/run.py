@@ -37,6 +37,8 @@ logger = logging.getLogger("bayesirt")
 
 MAX_DRAWS = 8000
 MAX_RUNS = 5  # beside those that only a better integral calls for, of which there may be as many again
+# Among so many parameters the largest R-hat of a short run is likely to pass its limit by chance.
+_MANY_PARAMETERS = 2500
 _COPIES = 4
 _UNFINISHED = "The fit is unfinished: it was interrupted, and holds only the draws so far. Fit it again."
 _MIN_PILOTED = 2000  # iterations of all chains, below which a pilot would cost more than it saves
@@ -121,8 +123,19 @@ def _plan(design: Design, request: Request, needs_persons: bool) -> Plan:
     _require_memory(design, request.is_tuned and not needs_persons, request.first_settings())
     tuning = Tuning.of(design, needs_persons) if request.is_tuned else None
     settings = (replace(request, path="textbook") if tuning is None else request).first_settings()
-    _require_memory(design, tuning is not None and tuning.rule.vector.is_integrated, settings)
-    return Plan(tuning, settings)
+    _require_memory(design, _is_integrated(tuning), settings)
+    longer = replace(settings, draws=2 * settings.draws)
+    has_many = request.draws is None and Vector(design, is_integrated=True).n_parameters > _MANY_PARAMETERS
+    return Plan(tuning, longer if has_many and _has_room(design, tuning, longer) else settings)
+
+
+def _is_integrated(tuning: Tuning | None) -> bool:
+    return tuning is not None and tuning.rule.vector.is_integrated
+
+
+def _has_room(design: Design, tuning: Tuning | None, settings: Settings) -> bool:
+    """For a longer run than was asked for."""
+    return _memory_needed(design, _is_integrated(tuning), settings) <= psutil.virtual_memory().total / 2
 
 
 def _require_memory(design: Design, is_integrated: bool, settings: Settings) -> None:
@@ -152,10 +165,7 @@ def _more_draws(run: _Run) -> Plan | None:
     # R-hat's excess over 1 falls in proportion to the draws; aim past the mark, as both are noisy.
     factor = 1.5 * np.nanmax([MIN_ESS / ess, (r_hat - 1) / (MAX_R_HAT - 1)])
     longer = replace(settings, draws=min(settings.draws * math.ceil(min(factor, MAX_DRAWS)), MAX_DRAWS))
-    if (
-        _memory_needed(run.design, run.plan.tuning is not None and run.plan.tuning.rule.vector.is_integrated, longer)
-        > psutil.virtual_memory().total / 2
-    ):
+    if not _has_room(run.design, run.plan.tuning, longer):
         return None
     reason = f"R-hat was {r_hat:.3f} and ESS {ess:.0f}, so the chains were run again with {longer.draws:,} draws."
     return Plan(run.plan.tuning, longer, reason)

@@ -24,7 +24,7 @@ from bayesirt.sampling.whitening.map import NONE
 
 _FIRST_ASYMPTOTE = 2  # among an item's handles, after those of easiness and slope
 N_SAVED = len(Quantile._fields)
-# Below this an effect is rounded away beside its mean. That would lift the density, and trap a chain that strayed there.
+# Below this an effect is rounded away beside its mean. That would lift the density, and trap a straying chain.
 _MIN_SD = 1e-12
 
 # A handle is the position in the vector that moves one parameter of one item, and nothing else.
