@@ -4,6 +4,7 @@ python -m benchmarks.sweep FIRST_SEED LAST_SEED
 
 It gives the path, the time, the steps a draw and any reruns; the worst ESS a second over that of a short run of
 the textbook graph; and the slowest calls after the fit. Every fifth job also goes through the command line.
+A rerun resumes from its output folder, so empty that after changing the library.
 """
 
 import argparse
@@ -24,6 +25,9 @@ from unittest import mock
 import nutpie
 
 import bayesirt as irt
+from bayesirt.sampling import samplers
+from bayesirt.sampling.record import DRAWS
+from bayesirt.sampling.waiting import expected_seconds
 from benchmarks.after_fit import CALLS
 from benchmarks.peers import Run
 from benchmarks.random_models import Job, random_job
@@ -41,13 +45,23 @@ def timed(call: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[f
 
 
 def default_fit(job: Job, folder: Path) -> dict[str, Any]:
-    seconds, fit = timed(job.model().fit, seed=1, progressbar=False)
+    runs = []
+
+    def noted(target: samplers.Target, settings: samplers.Settings, seed: int) -> samplers.Trace:
+        trace = samplers.sample(target, settings, seed)
+        if target.tuning is not None and settings.draws >= DRAWS:
+            runs.append(trace.seconds / expected_seconds(target.tuning, settings))
+        return trace
+
+    with mock.patch("bayesirt.sampling.run.sample", noted):
+        seconds, fit = timed(job.model().fit, seed=1, progressbar=False)
     fit.save(folder / "fit.nc")
     record, diagnosis = fit.draws.record, fit.diagnose()
     said = (
         f"{fit.path}, {seconds:.1f} s ({record.seconds:.1f} sampling), {1e6 * seconds / len(job.table):,.0f} us a "
         f"response, {float(fit.draws.statistics['n_steps'].mean()):.0f} steps a draw; {diagnosis.verdict}"
     )
+    said += f"; the first run took {runs[0]:.1f} times its estimate" if runs else ""
     (folder / "rate.json").write_text(json.dumps(diagnosis.table["ess_bulk"].min() / record.seconds))
     return {"said": [said, *record.notes, *diagnosis.problems], "passed": diagnosis.ok}
 
@@ -107,27 +121,37 @@ def within(limit: float, part: Callable[[Job, Path], dict[str, Any]], job: Job, 
             return {"said": [f"{part.__name__} had not ended after {limit:.0f} s"], "outcome": "unfinished"}
 
 
+def judged(seed: int, arguments: argparse.Namespace) -> dict[str, list[str]]:
+    """What is said of one job, and its outcomes."""
+    job = random_job(seed, arguments.max_responses)
+    with tempfile.TemporaryDirectory() as folder:
+        ours = within(arguments.limit, default_fit, job, Path(folder))
+        said = [f"{seed}: {job}", *ours["said"]]
+        outcomes = [ours.get("outcome") or ("passed" if ours["passed"] else "failed its diagnostics")]
+        for part in (after, textbook, command) if "passed" in ours else ():
+            if part.__name__ in arguments.also and (part is not command or seed % 5 == 0):
+                found = within(arguments.limit, part, job, Path(folder))
+                said += found["said"]
+                outcomes += [f"{part.__name__} {found['outcome']}"] if "outcome" in found else []
+    return {"said": said, "outcomes": outcomes}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("seeds", nargs=2, type=int)
     parser.add_argument("--also", nargs="*", choices=PARTS, default=PARTS, help="beside the fit")
     parser.add_argument("--max-responses", type=int, default=200_000, help="larger designs are made sparse")
     parser.add_argument("--limit", type=float, default=600, help="seconds for each part")
+    parser.add_argument("--output", type=Path, default=Path("results/sweep"))
     arguments, tally = parser.parse_args(), Counter[str]()
+    arguments.output.mkdir(parents=True, exist_ok=True)
     for seed in range(arguments.seeds[0], arguments.seeds[1] + 1):
-        job = random_job(seed, arguments.max_responses)
-        print(f"{seed}: {job}", flush=True)
-        with tempfile.TemporaryDirectory() as folder:
-            ours = within(arguments.limit, default_fit, job, Path(folder))
-            tally[ours.get("outcome") or ("passed" if ours["passed"] else "failed its diagnostics")] += 1
-            said = ours["said"]
-            for part in (after, textbook, command) if "passed" in ours else ():
-                if part.__name__ in arguments.also and (part is not command or seed % 5 == 0):
-                    found = within(arguments.limit, part, job, Path(folder))
-                    said += found["said"]
-                    if "outcome" in found:
-                        tally[f"{part.__name__} {found['outcome']}"] += 1
-        print(*(f"    {line}" for line in said), sep="\n", flush=True)
+        file = arguments.output / f"{'-'.join(map(str, [seed, arguments.max_responses, *arguments.also]))}.json"
+        if not file.exists():
+            file.write_text(json.dumps(judged(seed, arguments)))
+        found = json.loads(file.read_text())
+        tally.update(found["outcomes"])
+        print(*found["said"], sep="\n    ", flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in tally.items()))
 
 

@@ -15,7 +15,7 @@ from bayesirt.marginal.shared_grid import SharedGrid
 from bayesirt.sampling import run
 from bayesirt.sampling.convergence import convergence
 from bayesirt.sampling.record import Request
-from bayesirt.sampling.tuned import PARAMETERS
+from bayesirt.sampling.tuned import PARAMETERS, Tuning
 from bayesirt.sampling.waiting import say_if_long, saying_if_it_compiles
 from tests.helpers import fit_at, fitted, long_table, responses
 
@@ -92,14 +92,13 @@ def test_r_hat_and_ess_are_those_of_arviz(shape):
 
 
 def test_a_fit_says_when_it_compiles_and_when_it_will_be_long(base, caplog):
-    rule = SharedGrid.of(irt.rasch(responses(base)).design)
-    rule(np.zeros(rule.vector.size))
+    tuning = Tuning.of(irt.rasch(responses(base)).design)
     with saying_if_it_compiles():
         numba.njit(lambda: 0)()
-        say_if_long(rule, Request(draws=10, tune=10).first_settings())
+        say_if_long(tuning, Request(draws=10, tune=10).first_settings())
         assert not caplog.messages
         numba.njit(lanes.exp.py_func)(0.0)
-        say_if_long(rule, Request(draws=10**8).first_settings())
+        say_if_long(tuning, Request(draws=10**8).first_settings())
     assert [message.split()[0] for message in caplog.messages] == ["Compiling,", "Sampling"]
 
 

@@ -8,7 +8,7 @@ from bayesirt.model.predictors import Rows
 from bayesirt.model.priors import Prior
 from bayesirt.model.simulation import draw_scores
 from bayesirt.model.values import slices
-from bayesirt.progress import with_progress
+from bayesirt.progress import in_threads
 from bayesirt.results.draws import Draws
 from bayesirt.results.joint import Joint
 from bayesirt.results.loo import pointwise
@@ -72,9 +72,16 @@ def predictive(draws: Draws) -> xr.Dataset:
     """New responses of the same persons to the same items."""
     design, n = draws.design, len(draws.design.data)
     _require_room(draws, "posterior_predictive", n, 1)
-    joint, rows, rng = Joint.of(draws), Rows.of_responses(design), draws.rng("predictive")
-    scores = np.empty((len(joint), n), dtype=np.int8)
-    for part in with_progress(slices(len(joint), n * design.classes * design.categories.max(), 400_000), "Replicating"):
+    joint, rows = Joint.of(draws), Rows.of_responses(design)
+    scores, parts = (
+        np.empty((len(joint), n), np.int8),
+        slices(len(joint), n * design.classes * design.categories.max(), 400_000),
+    )
+
+    def fill(part: slice) -> None:
+        rng = draws.rng(f"predictive from {part.start}")
         scores[part] = draw_scores(rows, joint[part].values, joint.member[part], rng)
+
+    in_threads(fill, parts, "Replicating")
     coords = draws.observations() | {dim: draws.statistics[dim] for dim in ("chain", "draw")}
     return xr.Dataset({"response": (("chain", "draw", "observation"), scores.reshape(*draws.shape, n))}, coords)

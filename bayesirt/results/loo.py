@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import arviz_stats as azs
@@ -54,10 +55,18 @@ def pointwise(draws: Draws, unit: str, thin: bool) -> Iterator[xr.DataArray]:
                 yield labelled(integral.log_likelihood[:, kept], "person", data.persons[persons][kept])
         return
     joint = Joint.of(draws, max(_MANY // len(data), _MIN_DRAWS) if thin else None)
-    for part in with_progress(slices(len(data), len(joint) * design.classes * design.categories.max()), "Likelihoods"):
+    width = design.classes * design.categories.max()
+    for part in with_progress(slices(len(data), len(joint)), "Likelihoods"):
         rows = Rows.of_responses(replace(design, data=data.responses(part)))
-        log_p = in_class(rows.design, rows.log_probabilities(joint.values), joint.member)
-        yield labelled(log_p[:, np.arange(log_p.shape[1]), data.score[part]], "observation", np.arange(len(data))[part])
+        samples = slices(len(joint), (part.stop - part.start) * width, _NUMBERS_AT_ONCE)
+        found = np.concatenate(in_threads(partial(_of_responses, rows, joint), samples))
+        yield labelled(found, "observation", np.arange(len(data))[part])
+
+
+def _of_responses(rows: Rows, joint: Joint, samples: slice) -> np.ndarray:
+    """The log-probabilities of the scores that were observed, ``[sample, response]``."""
+    log_p = in_class(rows.design, rows.log_probabilities(joint[samples].values), joint.member[samples])
+    return log_p[:, np.arange(log_p.shape[1]), rows.design.data.score]
 
 
 def _left_out(chunk: xr.DataArray) -> xr.Dataset:

@@ -251,7 +251,7 @@ class _Fitting:
         self.require_path()
         first = _plan(self.design, self.request, self.obstacle is not None)
         if self.request.progressbar:
-            say_if_long(first.tuning.rule if first.tuning else None, first.settings)
+            say_if_long(first.tuning, first.settings)
         self.last = self.run(self.piloted(first))
         while plan := self.remedy(self.last):
             self.notes.append(plan.reason)

@@ -2,19 +2,21 @@
 
 import logging
 import math
-import time
+import timeit
 from contextlib import AbstractContextManager
 
 import numpy as np
 from numba.core import event
 
 from bayesirt.marginal.costs import PER_PARAMETER
-from bayesirt.marginal.rule import Rule
 from bayesirt.sampling.samplers import Settings
+from bayesirt.sampling.tuned import Tuning
 
 logger = logging.getLogger("bayesirt")
 
 _LONG_SECONDS = 60
+_PER_HANDLE = 700  # nanoseconds, in the curved map
+_WELL_INFORMED = 15  # responses to a parameter, from which steps are about twice as long
 
 
 class _FirstCompilation(event.Listener):
@@ -35,18 +37,23 @@ def saying_if_it_compiles() -> AbstractContextManager[object]:
     return event.install_listener("numba:compile", _FirstCompilation())
 
 
-def say_if_long(rule: Rule | None, settings: Settings) -> None:
-    """Estimate a run's time from that of one gradient. Without a rule it is the textbook graph's, and unforeseeable."""
-    if rule is None:
-        logger.warning("Compiling the textbook graph. It is slow to sample, so this fit may take many minutes.")
-        return
-    start, size = time.perf_counter(), rule.vector.size
-    rule(np.zeros(size))
-    gradient = time.perf_counter() - start + 1e-9 * PER_PARAMETER * size
+def expected_seconds(tuning: Tuning, settings: Settings) -> float:
+    """A run's time, from that of one gradient. It is right to within a factor of 2 or so."""
+    rule, size = tuning.rule, tuning.rule.vector.size
+    n_handles = 0 if tuning.curves is None else len(tuning.curves.handles)
+    likelihood = min(timeit.repeat(lambda: rule(np.zeros(size)), number=1, repeat=2))
+    gradient = likelihood + 1e-9 * (PER_PARAMETER * size + _PER_HANDLE * n_handles)
     # In whitened coordinates a trajectory is about as long whatever the model, but the steps shrink as it grows.
-    n_steps = max(7, 2 ** math.ceil(math.log2(2 * size**0.25 + 1)) - 1)
-    seconds = gradient * n_steps * (settings.tune + settings.draws) * math.ceil(settings.chains / settings.cores)
-    if seconds > _LONG_SECONDS:
+    depth = max(3, math.ceil(math.log2(2 * size**0.25 + 1)))
+    depth -= not n_handles and len(rule.design.data) >= _WELL_INFORMED * size
+    return gradient * (2**depth - 1) * (settings.tune + settings.draws) * math.ceil(settings.chains / settings.cores)
+
+
+def say_if_long(tuning: Tuning | None, settings: Settings) -> None:
+    """Without a tuning it is the textbook graph, whose time cannot be foreseen."""
+    if tuning is None:
+        logger.warning("Compiling the textbook graph. It is slow to sample, so this fit may take many minutes.")
+    elif (seconds := expected_seconds(tuning, settings)) > _LONG_SECONDS:
         logger.warning(
             f"Sampling will take about {math.ceil(seconds / 60)} minutes, or more if the posterior is awkward."
         )
