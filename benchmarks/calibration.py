@@ -33,9 +33,12 @@ LEVEL = 0.01
 
 @cache
 def model(case: str) -> irt.Model:
-    persons = pd.DataFrame({"school": np.arange(48) % 4, "age": np.linspace(25, 55, 48), "z": np.arange(48) % 2})
+    n = 640 if case == "large_2pl" else 48  # 640 give enough responses for the steps along orbits
+    persons = pd.DataFrame({"school": np.arange(n) % 4, "age": np.linspace(25, 55, n), "z": np.arange(n) % 2})
     items = pd.DataFrame({"target": np.arange(8) // 2}, [f"i{n}" for n in range(1, 9)])
     layout = irt.Responses.design(persons, items, categories=4 if case == "graded" else 2)
+    if case == "large_2pl":
+        return irt.two_pl(layout)
     if case == "2pl":
         return irt.two_pl(layout, "age + (1|school/person)")
     if case == "mixture":
@@ -129,7 +132,7 @@ def p_values(results) -> pd.Series:
     return results.estimates.groupby("quantity", sort=False)["rank"].agg(test)
 
 
-SOUND, BROKEN = ("rasch", "2pl", "3pl", "4pl", "graded", "mixture"), ("dropped_mean",)
+SOUND, BROKEN = ("rasch", "2pl", "large_2pl", "3pl", "4pl", "graded", "mixture"), ("dropped_mean",)
 
 
 def main() -> None:
