@@ -164,8 +164,8 @@ def test_each_planted_sampler_fault_is_named(rasch_fit):
 def test_an_interrupted_fit_keeps_its_draws(two_pl_fit, monkeypatch):
     original = samplers._with_nutpie
 
-    def interrupted(*arguments):
-        tree = original(*arguments)
+    def interrupted(*arguments, **options):
+        tree = original(*arguments, **options)
         tree["sample_stats"]["energy"][1, 600:] = tree["sample_stats"]["energy"][3] = np.nan
         return tree
 
