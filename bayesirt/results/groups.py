@@ -73,10 +73,8 @@ def predictive(draws: Draws) -> xr.Dataset:
     design, n = draws.design, len(draws.design.data)
     _require_room(draws, "posterior_predictive", n, 1)
     joint, rows = Joint.of(draws), Rows.of_responses(design)
-    scores, parts = (
-        np.empty((len(joint), n), np.int8),
-        slices(len(joint), n * design.classes * design.categories.max(), 400_000),
-    )
+    scores = np.empty((len(joint), n), dtype=np.int8)
+    parts = slices(len(joint), n * design.classes * design.categories.max(), 400_000)
 
     def fill(part: slice) -> None:
         rng = draws.rng(f"predictive from {part.start}")

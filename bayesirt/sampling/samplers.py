@@ -25,7 +25,7 @@ _STATISTICS = ("diverging", "energy", "lp", "n_steps", "step_size", "tree_depth"
 # How far from the mode a chain may start, in whitened coordinates and in the others.
 _WHITENED_JITTER, _JITTER = 2.0, 0.5
 # From so many responses on, a whitened posterior is nearly normal. With fewer, long steps diverge more than they save.
-_MANY_RESPONSES = 5000
+_NEARLY_NORMAL_FROM = 5000
 # Steps that are exact for a normal posterior, and so can be twice as long. Three of them make about half an orbit.
 # Longer ones would only mirror the point, and leave its distance from the mean as it was.
 _ALONG_ORBITS: dict[str, Any] = {"exact_normal_trajectory": True, "max_step_size": 1.2}
@@ -115,7 +115,7 @@ def sample(target: Target, settings: Settings, seed: int) -> Trace:
         centres = _centres(target, target.tuning)
         compiled = compile_graph(target.graph, target.keep, {name: centre.shape for name, centre in centres.items()})
         for_nutpie = compiled.for_nutpie(target.graph, partial(_start, centres, target.tuning.rivals))
-        is_nearly_normal = len(target.tuning.rule.design.data) >= _MANY_RESPONSES
+        is_nearly_normal = len(target.tuning.rule.design.data) >= _NEARLY_NORMAL_FROM
         runner = partial(_with_nutpie, for_nutpie, **(_ALONG_ORBITS if is_nearly_normal else {}))
     start = time.perf_counter()
     tree = runner(settings, seed)

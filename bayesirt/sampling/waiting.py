@@ -38,14 +38,15 @@ def saying_if_it_compiles() -> AbstractContextManager[object]:
 
 
 def expected_seconds(tuning: Tuning, settings: Settings) -> float:
-    """A run's time, from that of one gradient. It is right to within a factor of 2 or so."""
+    """A run's time, roughly, from that of one gradient."""
     rule, size = tuning.rule, tuning.rule.vector.size
     n_handles = 0 if tuning.curves is None else len(tuning.curves.handles)
     likelihood = min(timeit.repeat(lambda: rule(np.zeros(size)), number=1, repeat=2))
     gradient = likelihood + 1e-9 * (PER_PARAMETER * size + _PER_HANDLE * n_handles)
     # In whitened coordinates a trajectory is about as long whatever the model, but the steps shrink as it grows.
     depth = max(3, math.ceil(math.log2(2 * size**0.25 + 1)))
-    depth -= not n_handles and len(rule.design.data) >= _WELL_INFORMED * size
+    if tuning.curves is None and len(rule.design.data) >= _WELL_INFORMED * size:
+        depth -= 1
     return gradient * (2**depth - 1) * (settings.tune + settings.draws) * math.ceil(settings.chains / settings.cores)
 
 
